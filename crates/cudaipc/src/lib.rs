@@ -1,0 +1,3 @@
+//! Share GPU and host frames between processes with no copy.
+mod meta;
+pub use meta::{Meta, Value};

@@ -1,0 +1,1 @@
+//! GStreamer elements that share GPU frames between processes with no copy.
