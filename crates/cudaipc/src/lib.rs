@@ -1,3 +1,66 @@
 //! Share GPU and host frames between processes with no copy.
+//!
+//! A [`Publisher`] listens on a Unix socket. Each [`Region`] of memory crosses that socket once;
+//! after that a frame is a small message. A [`Subscriber`] holds each [`Frame`] on loan, and the
+//! publisher reuses the memory only when every loan on it is back.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use cudaipc::{Allocator, Format, Item, Outgoing, Pool, Publisher, Subscriber};
+//!
+//! # fn main() -> cudaipc::Result<()> {
+//! # let directory = tempfile::tempdir().unwrap();
+//! # let address = directory.path().join("cam0").to_str().unwrap().parse()?;
+//! let publisher = Publisher::bind(&address, Default::default())?;
+//!
+//! let format = Arc::new(Format::video("GRAY8", 64, 48)?);
+//! let pool = Pool::for_format(Allocator::host(), &format);
+//! let mut lease = pool.lease()?;
+//! lease.bytes_mut().expect("host memory").fill(7);
+//! publisher.publish(Outgoing::leased(format, lease))?;
+//!
+//! // Usually in another process. A late joiner gets the newest frame at once.
+//! let mut subscriber = Subscriber::new(&address, Default::default())?;
+//! loop {
+//!     if let Item::Frame(frame) = subscriber.recv(None)? {
+//!         assert_eq!(frame.bytes().expect("host memory")[0], 7);
+//!         break;
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+pub mod cuda;
+pub mod limits;
+
+mod error;
+mod format;
+mod janitor;
+mod memory;
 mod meta;
+mod os;
+mod pixel;
+mod protocol;
+mod publisher;
+mod stats;
+mod stream;
+mod subscriber;
+
+pub use error::{Error, Result, printable};
+pub use format::{Content, DataType, Extent, Format, Tensor, Video};
+pub use memory::{
+    Allocator, Exports, Layout, Lease, MemoryKind, Plane, Pointer, Pool, Region, View, copy,
+};
 pub use meta::{Meta, Value};
+pub use os::{Access, Address, Trust, now};
+pub use pixel::{PixelFormat, PlaneShape};
+pub use publisher::{Outgoing, Publisher, PublisherNotice, PublisherOptions};
+pub use stats::{Copies, Peer, PeerStats, PublisherStats, SubscriberStats};
+pub use stream::{Delivery, Event, Timing};
+pub use subscriber::{
+    Accepts, ContextSource, Frame, Interrupter, Item, Loss, Readers, Subscriber, SubscriberNotice,
+    SubscriberOptions, Wait, observe,
+};

@@ -1,0 +1,213 @@
+//! Loads the driver's entry points.
+//!
+//! cudarc finds the library and supplies the types. Its wrappers are not used: they panic on a
+//! symbol that an older driver lacks, and return an enum that a newer driver's codes do not fit.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::fmt;
+
+use cudarc::driver::sys::{
+    self, CUDA_MEMCPY2D, CUipcMemHandle, CUmemAccessDesc, CUmemAllocationProp,
+};
+use once_cell::sync::OnceCell;
+
+use crate::os::Worker;
+use crate::{Error, Result};
+
+/// A context, stream or event.
+pub(super) type Handle = usize;
+
+const OUT_OF_MEMORY: u32 = 2;
+const NOT_FOUND: u32 = 500;
+const NOT_READY: u32 = 600;
+const ILLEGAL_ADDRESS: u32 = 700;
+
+/// A driver call that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DriverError {
+    /// The name of the call.
+    pub call: &'static str,
+    /// Its `CUresult`.
+    pub code: u32,
+}
+
+impl DriverError {
+    /// Whether the GPU has no memory left.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.code == OUT_OF_MEMORY
+    }
+}
+
+impl std::error::Error for DriverError {}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { call, code } = *self;
+        if code == NOT_FOUND {
+            return write!(f, "this CUDA driver is too old to have {call}");
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: on success the driver gives a static C string.
+        let name = unsafe {
+            let known = SYMBOLS.get().is_some_and(|it| it.cuGetErrorName(code, &mut name).is_ok());
+            if known { CStr::from_ptr(name) } else { c"an unknown error" }
+        };
+        write!(f, "{call} failed with {} ({code})", name.to_string_lossy())?;
+        f.write_str(match code {
+            OUT_OF_MEMORY => {
+                ". The GPU is out of memory; free some, or lower the subscribers' buffer-size"
+            }
+            ILLEGAL_ADDRESS => {
+                ". A kernel in this process made a bad access, such as a write to a shared frame, \
+                 which is read-only; restart the process, and write only to copies"
+            }
+            _ => "",
+        })
+    }
+}
+
+/// Turns the result of a query into whether the work is done.
+pub(super) fn is_done(query: Result<(), DriverError>) -> Result<bool, DriverError> {
+    match query {
+        Err(DriverError { code: NOT_READY, .. }) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+macro_rules! entry_points {
+    ($(fn $name:ident($($argument:ident: $type:ty),*);)+) => {
+        #[allow(non_snake_case)]
+        pub(super) struct Driver {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> u32>,)+
+        }
+
+        #[allow(non_snake_case)]
+        impl Driver {
+            fn resolve() -> Option<Self> {
+                // SAFETY: the driver's initializers may run at any time, and each symbol is given
+                // the signature that `cuda.h` declares.
+                unsafe {
+                    let library = sys::is_culib_present().then(|| sys::culib())?;
+                    Some(Self {
+                        $($name: library.get(stringify!($name).as_bytes()).ok().map(|it| *it),)+
+                    })
+                }
+            }
+
+            $(
+                /// # Safety
+                /// The arguments must be what the CUDA documentation asks for.
+                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), DriverError> {
+                    // SAFETY: passed on to the caller.
+                    match self.$name.map_or(NOT_FOUND, |call| unsafe { call($($argument),*) }) {
+                        0 => Ok(()),
+                        code => Err(DriverError { call: stringify!($name), code }),
+                    }
+                }
+            )+
+        }
+    };
+}
+
+entry_points! {
+    fn cuInit(flags: c_uint);
+    fn cuDriverGetVersion(version: *mut c_int);
+    fn cuGetErrorName(code: u32, name: *mut *const c_char);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+
+    fn cuDeviceGetCount(count: *mut c_int);
+    fn cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
+    fn cuDeviceGetUuid(uuid: *mut [u8; 16], device: c_int);
+    fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: c_int);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int);
+    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
+
+    fn cuCtxPushCurrent_v2(context: Handle);
+    fn cuCtxPopCurrent_v2(context: *mut Handle);
+    fn cuCtxGetCurrent(context: *mut Handle);
+    fn cuCtxGetDevice(device: *mut c_int);
+    fn cuCtxSynchronize();
+    fn cuCtxRecordEvent(context: Handle, event: Handle);
+
+    fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    fn cuStreamDestroy_v2(stream: Handle);
+    fn cuStreamQuery(stream: Handle);
+    fn cuStreamSynchronize(stream: Handle);
+    fn cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint);
+
+    fn cuEventCreate(event: *mut Handle, flags: c_uint);
+    fn cuEventDestroy_v2(event: Handle);
+    fn cuEventRecord(event: Handle, stream: Handle);
+    fn cuEventQuery(event: Handle);
+
+    fn cuMemcpyAsync(to: u64, from: u64, len: usize, stream: Handle);
+    fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: Handle);
+
+    fn cuMemGetAllocationGranularity(size: *mut usize, of: *const CUmemAllocationProp, kind: c_uint);
+    fn cuMemCreate(handle: *mut u64, len: usize, of: *const CUmemAllocationProp, flags: u64);
+    fn cuMemRelease(handle: u64);
+    fn cuMemAddressReserve(address: *mut u64, len: usize, alignment: usize, at: u64, flags: u64);
+    fn cuMemAddressFree(address: u64, len: usize);
+    fn cuMemMap(address: u64, len: usize, offset: usize, handle: u64, flags: u64);
+    fn cuMemUnmap(address: u64, len: usize);
+    fn cuMemSetAccess(address: u64, len: usize, access: *const CUmemAccessDesc, count: usize);
+    fn cuMemExportToShareableHandle(descriptor: *mut c_int, handle: u64, kind: c_uint, flags: u64);
+    fn cuMemImportFromShareableHandle(handle: *mut u64, descriptor: usize, kind: c_uint);
+
+    fn cuMemAlloc_v2(address: *mut u64, len: usize);
+    fn cuMemFree_v2(address: u64);
+    fn cuMemGetAddressRange_v2(base: *mut u64, len: *mut usize, address: u64);
+    fn cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: u64);
+    fn cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: u64);
+    fn cuIpcOpenMemHandle(address: *mut u64, handle: CUipcMemHandle, flags: c_uint);
+    fn cuIpcOpenMemHandle_v2(address: *mut u64, handle: CUipcMemHandle, flags: c_uint);
+    fn cuIpcCloseMemHandle(address: u64);
+
+    fn cuMemHostRegister_v2(start: *mut c_void, len: usize, flags: c_uint);
+    fn cuMemHostUnregister(start: *mut c_void);
+    fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *mut c_void, flags: c_uint);
+}
+
+static SYMBOLS: OnceCell<Driver> = OnceCell::new();
+
+impl Driver {
+    /// The initialized driver. A failure is not remembered.
+    pub fn load() -> Result<&'static Self> {
+        static INITIALIZED: OnceCell<()> = OnceCell::new();
+        let missing = || Error::NoDriver("libcuda.so.1 was not found".into());
+        let driver = SYMBOLS.get_or_try_init(|| Self::resolve().ok_or_else(missing))?;
+        INITIALIZED.get_or_try_init(|| {
+            // SAFETY: 0 is the only valid value for the flags.
+            unsafe { driver.cuInit(0) }
+                .map(|()| Worker::stop_at_exit())
+                .map_err(|error| Error::NoDriver(error.to_string()))
+        })?;
+        Ok(driver)
+    }
+
+    /// Runs a call that an older driver may lack, or else its older form.
+    pub fn newer_or_older(
+        newer: Result<(), DriverError>,
+        older: impl FnOnce() -> Result<(), DriverError>,
+    ) -> Result<(), DriverError> {
+        match newer {
+            Err(DriverError { code: NOT_FOUND, .. }) => older(),
+            other => other,
+        }
+    }
+
+    /// Keeps this thread's calls from breaking a graph capture that another thread has begun.
+    pub fn ignore_captures_elsewhere(&self) {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+        // SAFETY: `mode` is a valid mode, and receives the old one.
+        let _ = unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) };
+    }
+}
+
+/// The newest CUDA version that the driver supports, such as `(13, 0)`.
+pub fn driver_version() -> Result<(u32, u32)> {
+    let mut version = 0;
+    // SAFETY: the pointer is valid for the write.
+    unsafe { Driver::load()?.cuDriverGetVersion(&mut version) }?;
+    Ok((version as u32 / 1000, version as u32 % 1000 / 10))
+}

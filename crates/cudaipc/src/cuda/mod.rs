@@ -1,0 +1,21 @@
+//! The CUDA driver: devices, contexts and streams. It is loaded on first use, so a machine with no
+//! GPU needs none.
+
+mod completion;
+mod context;
+mod device;
+mod driver;
+mod fence;
+mod memory;
+mod stream;
+
+pub use context::{Context, Entered};
+pub use device::{Device, Uuid};
+pub use driver::{DriverError, driver_version};
+pub use stream::Stream;
+
+pub(crate) use completion::Completion;
+pub(crate) use fence::{Fence, FencePage};
+pub(crate) use memory::{
+    Allocation, ForeignAllocation, LegacyHandle, Opened, Registration, Virtual,
+};

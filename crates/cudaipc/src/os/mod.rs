@@ -1,0 +1,21 @@
+//! Sockets, descriptors, shared pages, users and the clock: the only module that knows the OS.
+
+mod access;
+mod address;
+mod clock;
+mod listener;
+mod pages;
+mod socket;
+mod wait;
+mod worker;
+
+pub use access::{Access, Trust};
+pub use address::Address;
+pub use clock::now;
+
+pub(crate) use access::Credentials;
+pub(crate) use listener::Listener;
+pub(crate) use pages::{Pages, Protection};
+pub(crate) use socket::{Received, Socket};
+pub(crate) use wait::{Bell, Poller, nap, wait, watch};
+pub(crate) use worker::{Worker, process_name, process_token};

@@ -1,0 +1,72 @@
+//! This process: its identity, and background threads that survive `fork` and `exit`.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Once};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+/// A number that tells this process from every other, in any PID namespace.
+pub(crate) fn process_token() -> u64 {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SEED.hash_one(std::process::id())
+}
+
+/// The name that `ps` shows for this process.
+pub(crate) fn process_name() -> String {
+    std::fs::read_to_string("/proc/self/comm").unwrap_or_default().trim_end().into()
+}
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+/// Read-locked by every worker that is in the middle of a job.
+static WORKING: RwLock<()> = RwLock::new(());
+
+/// A thread that is started on demand.
+pub(crate) struct Worker {
+    /// The process that it runs in. A forked child inherits this, but not the thread.
+    running_in: Option<u32>,
+}
+
+impl Worker {
+    /// How long an idle worker waits for more work before it retires.
+    pub const LINGER: Duration = Duration::from_millis(500);
+
+    pub const fn new() -> Self {
+        Self { running_in: None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running_in == Some(std::process::id())
+    }
+
+    /// Starts the thread unless it runs. If none can be had, the work waits for the next call.
+    pub fn ensure_running(&mut self, name: &str, work: fn()) {
+        if !self.is_running() && std::thread::Builder::new().name(name.into()).spawn(work).is_ok() {
+            self.running_in = Some(std::process::id());
+        }
+    }
+
+    /// Notes that the thread is about to end.
+    pub fn retire(&mut self) {
+        self.running_in = None;
+    }
+
+    /// Runs `job`, or leaks it if the process is exiting: a call into the CUDA driver while that
+    /// unloads can crash.
+    pub fn unless_exiting(job: impl FnOnce()) {
+        let _working = WORKING.read();
+        if EXITING.load(Ordering::SeqCst) { std::mem::forget(job) } else { job() }
+    }
+
+    /// Makes `exit` stop the workers before it runs the handlers registered so far.
+    pub fn stop_at_exit() {
+        extern "C" fn stop() {
+            EXITING.store(true, Ordering::SeqCst);
+            drop(WORKING.try_write_for(Duration::from_secs(1)));
+        }
+        static REGISTERED: Once = Once::new();
+        // SAFETY: `stop` cannot unwind, and the C library runs it before unloading this code.
+        REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop) });
+    }
+}

@@ -1,0 +1,153 @@
+//! Cuts a byte stream into messages.
+
+use super::wire::{self, Kind};
+use crate::error::require;
+use crate::{Error, Result, limits, printable};
+
+const MAGIC: &[u8; 7] = b"CUDAIPC";
+const MAJOR_VERSION: u8 = 1;
+const PREAMBLE_BYTES: usize = MAGIC.len() + 1;
+const HEADER_BYTES: usize = 8;
+
+/// A header flag: a reader that does not know this kind of message skips it.
+const OPTIONAL: u16 = 1;
+
+/// The messages of one direction.
+pub trait Direction: Sized {
+    /// `None` for a kind that this version does not know.
+    fn decode(kind: u16, body: &[u8]) -> Option<Result<Self, prost::DecodeError>>;
+}
+
+/// What each end sends before its first message.
+pub fn preamble() -> Vec<u8> {
+    [&MAGIC[..], &[MAJOR_VERSION]].concat()
+}
+
+/// Appends a message with its header.
+pub fn append<M: Kind>(message: &M, to: &mut Vec<u8>) {
+    let len = message.encoded_len();
+    to.reserve(HEADER_BYTES + len);
+    to.extend(u32::try_from(len).unwrap_or(u32::MAX).to_le_bytes());
+    to.extend(M::KIND.to_le_bytes());
+    to.extend(0u16.to_le_bytes());
+    message.encode(to).expect("a Vec grows as needed");
+}
+
+/// A message with its header.
+pub fn encode<M: Kind>(message: &M) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    append(message, &mut bytes);
+    bytes
+}
+
+/// Like [`encode`], for a message whose size the user decides.
+pub fn encode_within_limit<M: Kind>(message: &M, what: &str) -> Result<Vec<u8>> {
+    let len = message.encoded_len();
+    if len > limits::MESSAGE_BYTES {
+        return Err(Error::Invalid(format!(
+            "{what} takes {len} bytes, and the limit is {} MiB; send large data as a frame",
+            limits::MESSAGE_BYTES >> 20
+        )));
+    }
+    Ok(encode(message))
+}
+
+/// Collects bytes as they arrive, and gives back whole messages.
+pub struct Decoder {
+    buffer: Vec<u8>,
+    /// The bytes that have arrived and are not yet decoded.
+    unread: std::ops::Range<usize>,
+    longest: usize,
+    has_preamble: bool,
+}
+
+impl Decoder {
+    const USUAL_BYTES: usize = 16 << 10;
+
+    /// A decoder that refuses messages of more than `longest` bytes.
+    pub fn new(longest: usize) -> Self {
+        Self { buffer: Vec::new(), unread: 0..0, longest, has_preamble: false }
+    }
+
+    /// Room for more bytes. It grows with what has really arrived, not with what a header claims.
+    pub fn space(&mut self) -> &mut [u8] {
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        let wanted = Self::USUAL_BYTES.max(2 * self.unread.end);
+        if self.buffer.len() < wanted {
+            self.buffer.resize(wanted, 0);
+        }
+        &mut self.buffer[self.unread.end..]
+    }
+
+    /// Notes that `count` bytes of [`space`](Self::space) were filled.
+    pub fn fill(&mut self, count: usize) {
+        self.unread.end += count;
+    }
+
+    /// The bytes that are not yet part of a whole message.
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.unread.clone()]
+    }
+
+    /// The next message and its size, if all of it has arrived.
+    pub fn next<D: Direction>(&mut self) -> Result<Option<(D, usize)>> {
+        if !self.has_preamble && !self.read_preamble()? {
+            return Ok(None);
+        }
+        while let Some((header, rest)) = self.unread().split_first_chunk::<HEADER_BYTES>() {
+            let [l0, l1, l2, l3, k0, k1, f0, f1] = *header;
+            let len = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
+            let (kind, flags) = (u16::from_le_bytes([k0, k1]), u16::from_le_bytes([f0, f1]));
+            let longest = self.longest_of(kind);
+            require!(
+                len <= longest,
+                "it sent a message of {len} bytes, and the limit is {longest}"
+            );
+            let Some(body) = rest.get(..len) else { break };
+            let message = D::decode(kind, body);
+            self.unread.start += HEADER_BYTES + len;
+            match message {
+                Some(Ok(message)) => return Ok(Some((message, len))),
+                Some(Err(error)) => {
+                    require!(false, "its message of kind {kind} is malformed: {error}")
+                }
+                None => require!(
+                    flags & OPTIONAL != 0,
+                    "it sent a message of unknown kind {kind}; if it is newer, update this end"
+                ),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Only frames and events are ever large. The rest could decode to many times their size.
+    fn longest_of(&self, kind: u16) -> usize {
+        match kind {
+            wire::Format::KIND | wire::Report::KIND => self.longest.min(1 << 20),
+            _ => self.longest,
+        }
+    }
+
+    fn read_preamble(&mut self) -> Result<bool> {
+        let start = &self.unread()[..self.unread.len().min(PREAMBLE_BYTES)];
+        require!(
+            start.iter().zip(MAGIC).all(|(byte, expected)| byte == expected),
+            "it is not a cudaipc peer: it began with \"{}\"; check the address",
+            printable(&String::from_utf8_lossy(start))
+        );
+        let Some(&major) = start.get(MAGIC.len()) else {
+            return Ok(false);
+        };
+        require!(
+            major == MAJOR_VERSION,
+            "it speaks version {major} of the protocol and we speak {MAJOR_VERSION}; update the \
+             older end"
+        );
+        self.unread.start += PREAMBLE_BYTES;
+        self.has_preamble = true;
+        Ok(true)
+    }
+}

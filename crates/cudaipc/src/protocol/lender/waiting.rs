@@ -1,0 +1,81 @@
+//! When a publisher must wait for its subscribers, and when it gives up on one.
+
+use std::time::Duration;
+
+use super::Lender;
+use super::account::{Account, Stall};
+use crate::protocol::wire;
+use crate::{Delivery, PublisherNotice};
+
+/// How long a subscriber holds the publisher up before that is reported.
+const REPORT_AFTER: Duration = Duration::from_secs(3);
+
+/// How long an ending publisher stays for a `latest` subscriber, which may need it alive to open a
+/// legacy handle.
+const END_GRACE: Duration = Duration::from_millis(250);
+
+/// What the publisher wants to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Frame,
+    Event,
+    /// Go away after `End`.
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Go,
+    /// Ask again when a subscriber has been heard from, or at that time.
+    Wait {
+        until: Option<Duration>,
+    },
+}
+
+impl Account {
+    fn holds_up(&self, need: Need) -> bool {
+        match need {
+            Need::Frame => self.is_lossless() && self.backlog.has_frame(),
+            Need::Event => self.is_lossless() && self.backlog.is_full(),
+            Need::Exit => self.owes_end && (self.held() > 0 || !self.is_flushed()),
+        }
+    }
+}
+
+impl Lender {
+    /// Whether the publisher may go ahead. Reports and demotes those who have held it up too long.
+    pub fn verdict(&mut self, need: Need, now: Duration) -> Verdict {
+        let mut verdict = Verdict::Go;
+        for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
+            if !account.holds_up(need) {
+                account.stall = None;
+                continue;
+            }
+            let mut stall = account.stall.unwrap_or(Stall { since: now, reported: false });
+            let waited = now.saturating_sub(stall.since);
+            let patience = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
+            let notices = &mut self.fallout.notices;
+            if patience.is_some_and(|patience| waited >= patience) {
+                if account.is_lossless() {
+                    account.stats.delivery = Delivery::Latest;
+                    account.say(&wire::Terms { lossless: false, first: 0 });
+                    notices.push(PublisherNotice::Demoted {
+                        peer: account.stats.peer.clone(),
+                        waited,
+                    });
+                }
+                continue;
+            }
+            if waited >= REPORT_AFTER && !std::mem::replace(&mut stall.reported, true) {
+                notices.push(PublisherNotice::Stalled { peer: account.stats.peer.clone(), waited });
+            }
+            account.stall = Some(stall);
+
+            let waits = [patience, (!stall.reported).then_some(REPORT_AFTER)];
+            let own = waits.into_iter().flatten().filter_map(|wait| stall.since.checked_add(wait));
+            let others = if let Verdict::Wait { until } = verdict { until } else { None };
+            verdict = Verdict::Wait { until: own.chain(others).min() };
+        }
+        verdict
+    }
+}

@@ -1,0 +1,315 @@
+//! Joins the publisher's state machine to its sockets. Nothing here blocks.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::outgoing::{Lent, Owner, Ready};
+use crate::error::require;
+use crate::memory::Watcher;
+use crate::os::{self, Bell, Listener, Poller, Received, Socket};
+use crate::protocol::convert::nanoseconds;
+use crate::protocol::framing::{self, Decoder};
+use crate::protocol::lender::{Fallout, Lender, Need, Offer, Shareable, Verdict};
+use crate::{Error, PublisherNotice, Region, Result, limits};
+
+/// The tokens of what is no connection. Those count up from 1.
+const LISTENER: u64 = 0;
+const BELL: u64 = u64::MAX;
+
+/// How often to look at fences that somebody here is waiting for.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(1);
+/// How long to stop accepting after a failure, such as having no descriptors left.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// What other threads may touch without the hub's lock.
+pub(super) struct Mailbox {
+    pub poller: Poller,
+    /// Wakes the service thread.
+    pub bell: Bell,
+    retired: Mutex<Vec<u64>>,
+}
+
+impl Watcher for Mailbox {
+    fn retire(&self, region: u64) {
+        self.retired.lock().push(region);
+        self.bell.ring();
+    }
+}
+
+struct Connection {
+    socket: Socket,
+    decoder: Decoder,
+    awaits_room: bool,
+}
+
+/// A frame that the GPU may still be writing.
+pub(super) struct Unfinished {
+    lent: Arc<Lent>,
+    _input: Option<Owner>,
+}
+
+/// What to drop and to tell once the lock is released.
+#[derive(Default)]
+pub(super) struct Aftermath {
+    pub fallout: Fallout,
+    pub _finished: Vec<Unfinished>,
+}
+
+pub(super) struct Hub {
+    pub lender: Lender,
+    pub mailbox: Arc<Mailbox>,
+    pub is_interrupted: bool,
+    /// `None` once the publisher is closed.
+    listener: Option<Listener>,
+    accept_again_at: Option<Duration>,
+    connections: BTreeMap<u64, Connection>,
+    /// The regions that we watch, each with the bytes that it adds to the figures.
+    regions: HashMap<u64, Option<u64>>,
+    unfinished: Vec<Unfinished>,
+    finished: Vec<Unfinished>,
+}
+
+impl Hub {
+    pub fn new(listener: Listener, lender: Lender) -> Result<Self> {
+        let mailbox =
+            Mailbox { poller: Poller::new()?, bell: Bell::new()?, retired: Mutex::default() };
+        mailbox.poller.add(&listener, LISTENER)?;
+        mailbox.poller.add(&mailbox.bell, BELL)?;
+        Ok(Self {
+            lender,
+            mailbox: Arc::new(mailbox),
+            is_interrupted: false,
+            listener: Some(listener),
+            accept_again_at: None,
+            connections: BTreeMap::new(),
+            regions: HashMap::new(),
+            unfinished: Vec::new(),
+            finished: Vec::new(),
+        })
+    }
+
+    pub fn publish(&mut self, ready: Ready) -> Result<u64> {
+        let Ready { mut message, format, pool_size, input, lent } = ready;
+        if lent.fence.is_some() {
+            // The producer may be waiting for this memory, with no loan to come back and remind us.
+            if input.is_some() || pool_size.is_some() {
+                self.mailbox.bell.ring();
+            }
+            self.unfinished.push(Unfinished { lent: lent.clone(), _input: input });
+        }
+        let sequence = self.lender.next_sequence();
+        let subscribers = self.lender.subscriber_count().max(1) as u32;
+        message.sequence = sequence;
+        message.keep_at_most = pool_size.map(|size| size.saturating_sub(1) / subscribers);
+        message.published = nanoseconds(os::now());
+        let bytes = match framing::encode_within_limit(&message, "the frame's metadata") {
+            Ok(bytes) => Arc::new(bytes),
+            Err(error) => {
+                self.finished.push(Unfinished { lent, _input: None });
+                return Err(error);
+            }
+        };
+
+        // A new legacy handle may equal an old one, which subscribers must close first.
+        self.retire_regions();
+        let region = self.watch(&lent.region, true);
+        let fence_page = lent.fence.as_ref().map(|fence| self.watch(fence.region(), false));
+        self.lender.totals.fenced += u64::from(fence_page.is_some());
+        self.lender.totals.memory = Some(lent.region.kind());
+        let can_wait = pool_size.is_none();
+        let offer = Offer { sequence, bytes, format, region, fence_page, can_wait, _owner: lent };
+        self.flush_after(|lender| lender.offer(offer));
+        self.sweep();
+        Ok(sequence)
+    }
+
+    fn watch(&mut self, region: &Region, holds_frames: bool) -> Arc<dyn Shareable> {
+        self.regions.entry(region.exported().id).or_insert_with(|| {
+            region.watch(Arc::<Mailbox>::downgrade(&self.mailbox));
+            holds_frames.then(|| region.size() as u64).inspect(|bytes| {
+                self.lender.totals.regions += 1;
+                self.lender.totals.region_bytes += bytes;
+            })
+        });
+        region.exported().clone()
+    }
+
+    fn retire_regions(&mut self) {
+        let retired = std::mem::take(&mut *self.mailbox.retired.lock());
+        for region in retired {
+            if let Some(Some(bytes)) = self.regions.remove(&region) {
+                self.lender.totals.regions -= 1;
+                self.lender.totals.region_bytes -= bytes;
+            }
+            self.lender.retire(region);
+        }
+    }
+
+    /// Lets go of the frames whose fences have fired. If others remain, tells when to look again.
+    pub fn sweep(&mut self) -> Option<Duration> {
+        let has_fired =
+            |it: &mut Unfinished| it.lent.fence.as_ref().is_none_or(|it| it.has_fired());
+        self.finished.extend(self.unfinished.extract_if(.., has_fired));
+        (!self.unfinished.is_empty()).then_some(SWEEP_INTERVAL)
+    }
+
+    pub fn verdict(&mut self, need: Need, now: Duration) -> Verdict {
+        let notices = self.lender.fallout.notices.len();
+        let verdict = self.lender.verdict(need, now);
+        if self.lender.fallout.notices.len() > notices {
+            self.flush_all();
+        }
+        verdict
+    }
+
+    /// Changes the state, and sends what follows from that.
+    pub fn flush_after<T>(&mut self, change: impl FnOnce(&mut Lender) -> T) -> T {
+        let outcome = change(&mut self.lender);
+        self.flush_all();
+        outcome
+    }
+
+    fn flush_all(&mut self) {
+        let mut next = 0;
+        while let Some((&id, _)) = self.connections.range(next..).next() {
+            self.serve(id, Self::write);
+            next = id + 1;
+        }
+    }
+
+    /// Does one thing for a connection, and ends that if it fails or hangs up.
+    fn serve(&mut self, id: u64, task: impl FnOnce(&mut Self, u64) -> Result<bool>) {
+        match task(self, id) {
+            Ok(true) => {}
+            Ok(false) => self.disconnect(id),
+            Err(fault) => {
+                // Tell the peer why, if its socket has room.
+                self.lender.refuse(id, fault.to_string(), false, os::now());
+                let _ = self.write(id);
+                self.disconnect(id);
+            }
+        }
+    }
+
+    fn disconnect(&mut self, id: u64) {
+        if let Some(connection) = self.connections.remove(&id) {
+            self.mailbox.poller.remove(&connection.socket);
+            self.lender.disconnect(id);
+        }
+    }
+
+    /// Writes what the socket takes. A hang-up is left for `read` to find, after the last releases.
+    fn write(&mut self, id: u64) -> Result<bool> {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
+        let mut awaits_room = false;
+        while let Some((bytes, descriptor)) = self.lender.transmit(id) {
+            match connection.socket.send(bytes, descriptor)? {
+                Some(count @ 1..) => self.lender.transmitted(id, count),
+                full_or_gone => {
+                    awaits_room = full_or_gone.is_some();
+                    break;
+                }
+            }
+        }
+        if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
+            self.mailbox.poller.watch_writable(&connection.socket, id, awaits_room)?;
+        }
+        Ok(true)
+    }
+
+    /// Reads once, so that no peer can keep us from the others.
+    fn read(&mut self, id: u64, now: Duration) -> Result<bool> {
+        let Some(Connection { socket, decoder, .. }) = self.connections.get_mut(&id) else {
+            return Ok(true);
+        };
+        let mut descriptors = VecDeque::new();
+        match socket.receive(decoder.space(), &mut descriptors)? {
+            Received::Bytes(count) => decoder.fill(count),
+            Received::Nothing => {}
+            Received::HangUp => {
+                require!(decoder.unread().is_empty(), "it hung up in the middle of a message");
+                return Ok(false);
+            }
+        }
+        require!(descriptors.is_empty(), "it sent a descriptor, which no subscriber does");
+        while let Some((message, _)) = decoder.next()? {
+            self.lender.handle(id, message, now)?;
+        }
+        self.write(id)
+    }
+
+    fn accept(&mut self, now: Duration) -> Result<()> {
+        let Some(listener) = &self.listener else { return Ok(()) };
+        let Some(socket) = listener.accept()? else { return Ok(()) };
+        let peer = socket.credentials()?;
+        let id = self.lender.connect(peer.pid, peer.uid, listener.admit(&peer), now);
+        let watched = self.mailbox.poller.add(&socket, id);
+        let decoder = Decoder::new(limits::REQUEST_BYTES);
+        self.connections.insert(id, Connection { socket, decoder, awaits_room: false });
+        self.serve(id, |_, _| watched.map(|()| true));
+        Ok(())
+    }
+
+    fn pause_accepting(&mut self, cause: &Error, now: Duration) {
+        self.listener.iter().for_each(|listener| self.mailbox.poller.remove(listener));
+        self.accept_again_at = Some(now + ACCEPT_PAUSE);
+        self.lender.fallout.notices.push(PublisherNotice::CannotAccept(cause.to_string()));
+    }
+
+    /// Serves what is `ready`, and tells how long the service thread may then sleep.
+    pub fn turn(&mut self, ready: &[u64]) -> Option<Duration> {
+        let now = os::now();
+        for &token in ready {
+            match token {
+                BELL => self.mailbox.bell.silence(),
+                LISTENER => self.accept(now).unwrap_or_else(|it| self.pause_accepting(&it, now)),
+                id => self.serve(id, |hub, id| hub.read(id, now)),
+            }
+        }
+        if self.accept_again_at.take_if(|at| *at <= now).is_some()
+            && let Some(Err(cause)) =
+                self.listener.as_ref().map(|it| self.mailbox.poller.add(it, LISTENER))
+        {
+            self.pause_accepting(&cause, now);
+        }
+
+        self.retire_regions();
+        let deadline = self.flush_after(|lender| lender.expire(now));
+        while let Some(&id) = self.connections.keys().find(|id| self.lender.is_finished(**id, now))
+        {
+            self.disconnect(id);
+        }
+        let deadlines = deadline.into_iter().chain(self.accept_again_at);
+        deadlines.map(|at| at.saturating_sub(now)).chain(self.sweep()).min()
+    }
+
+    /// Frees the address, and says goodbye.
+    pub fn close(&mut self) {
+        if let Some(listener) = self.listener.take() {
+            self.mailbox.poller.remove(&listener);
+        }
+        self.flush_after(|lender| lender.close(os::now()));
+        self.mailbox.bell.ring();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.listener.is_none()
+    }
+
+    pub fn has_connections(&self) -> bool {
+        !self.connections.is_empty()
+    }
+
+    pub fn has_fallout(&self) -> bool {
+        let Fallout { spent, notices } = &self.lender.fallout;
+        !(spent.is_empty() && notices.is_empty() && self.finished.is_empty())
+    }
+
+    pub fn take_aftermath(&mut self) -> Aftermath {
+        let fallout = std::mem::take(&mut self.lender.fallout);
+        Aftermath { fallout, _finished: std::mem::take(&mut self.finished) }
+    }
+}

@@ -1,0 +1,107 @@
+//! The thread that accepts subscribers and takes back their loans, and what it shares.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::hub::Hub;
+use crate::{Error, PublisherNotice, Result};
+
+/// How long a closed publisher with no subscribers waits for a GPU that may have failed.
+const LAST_FENCE_TIME: Duration = Duration::from_secs(10);
+
+type Listener = Box<dyn Fn(PublisherNotice) + Send + Sync>;
+
+pub(super) struct Shared {
+    pub hub: Mutex<Hub>,
+    /// Signalled when a subscriber has been heard from.
+    pub changed: Condvar,
+    pub audience_version: AtomicU64,
+    on_notice: Option<Listener>,
+    /// Notices that are yet to be told, in order.
+    untold: Mutex<VecDeque<PublisherNotice>>,
+    /// Held by the one thread that is telling them.
+    telling: Mutex<()>,
+}
+
+impl Shared {
+    pub fn start(hub: Hub, on_notice: Option<Listener>) -> Result<Arc<Self>> {
+        let shared = Arc::new(Self {
+            hub: Mutex::new(hub),
+            changed: Condvar::new(),
+            audience_version: AtomicU64::new(0),
+            on_notice,
+            untold: Mutex::default(),
+            telling: Mutex::default(),
+        });
+        let for_thread = shared.clone();
+        let thread = std::thread::Builder::new().name("cudaipc-publish".into());
+        thread.spawn(move || for_thread.serve()).map_err(Error::os("start a thread"))?;
+        Ok(shared)
+    }
+
+    pub fn with_hub<T>(&self, action: impl FnOnce(&mut Hub) -> T) -> T {
+        let mut hub = self.hub.lock();
+        let outcome = action(&mut hub);
+        self.unlock(hub);
+        outcome
+    }
+
+    /// Releases the lock, and only then runs what belongs to the user: dropping the owners of
+    /// frames, and hearing notices. Either may call back into the publisher.
+    pub fn unlock(&self, mut hub: MutexGuard<'_, Hub>) {
+        self.audience_version.store(hub.lender.audience_version(), Ordering::Release);
+        if !hub.has_fallout() {
+            return;
+        }
+        let mut aftermath = hub.take_aftermath();
+        let listener = self.on_notice.as_ref();
+        let listener =
+            listener.filter(|_| !aftermath.fallout.notices.is_empty() && !hub.is_closed());
+        if listener.is_some() {
+            self.untold.lock().extend(aftermath.fallout.notices.drain(..));
+        }
+        drop(hub);
+        drop(aftermath);
+        listener.into_iter().for_each(|listener| self.tell(listener));
+    }
+
+    fn tell(&self, listener: &Listener) {
+        while let Some(turn) = self.telling.try_lock() {
+            let notice = self.untold.lock().pop_front();
+            notice.into_iter().for_each(listener);
+            drop(turn);
+            if self.untold.lock().is_empty() {
+                break;
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.with_hub(Hub::close);
+    }
+
+    fn serve(&self) {
+        let mailbox = self.hub.lock().mailbox.clone();
+        let mut ready = Vec::new();
+        let mut deserted_since = None;
+        loop {
+            let mut hub = self.hub.lock();
+            let timeout = hub.turn(&ready);
+            let is_done = hub.is_closed()
+                && !hub.has_connections()
+                && (hub.sweep().is_none()
+                    || deserted_since.get_or_insert_with(Instant::now).elapsed() > LAST_FENCE_TIME);
+            // Memory goes back to its pool first, so that a woken publisher finds it there.
+            self.unlock(hub);
+            self.changed.notify_all();
+            if is_done {
+                return;
+            }
+            mailbox.poller.wait(timeout, &mut ready);
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! Joins the subscriber's state machine to the socket of one publisher. Nothing here blocks.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::frame::{Creditor, Details, Frame, Loan, Mapping};
+use super::link::Link;
+use super::pacer::Pacer;
+use super::{Accepts, Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
+use crate::cuda::Uuid;
+use crate::error::require;
+use crate::memory::{Import, Ticket};
+use crate::os::{self, Received, Socket};
+use crate::protocol::borrower::{Announced, Borrower, Delivered, Mapped, Reaction, Step};
+use crate::protocol::convert::size;
+use crate::protocol::framing::{self, Decoder};
+use crate::protocol::metas;
+use crate::protocol::wire::{self, FromPublisher};
+use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
+
+/// How long the caller holds a full window before it is told.
+const WINDOW_FULL_AFTER: Duration = Duration::from_secs(2);
+/// The most reads for one look at the queue, so that a flood cannot keep us from returning.
+const READS_AT_ONCE: usize = 256;
+
+/// What one look at a connection found.
+#[allow(clippy::large_enum_variant, reason = "nearly every item is a frame")]
+pub(super) enum Polled {
+    Item(Item),
+    Nothing,
+    Lost(Loss),
+}
+
+impl Mapped for Arc<Mapping> {
+    fn word(&self, index: u32) -> Option<u32> {
+        self.import.memory.word(index)
+    }
+}
+
+pub(super) struct Session {
+    link: Arc<Link>,
+    decoder: Decoder,
+    descriptors: VecDeque<OwnedFd>,
+    borrower: Borrower<Arc<Mapping>>,
+    greeting: Option<wire::Greeting>,
+    /// News that goes ahead of the queue.
+    notices: VecDeque<SubscriberNotice>,
+    /// Why we stopped reading, to be told once what came before it is delivered.
+    fault: Option<Error>,
+    pacer: Pacer,
+    /// When to say that the window is full, while it is. `Duration::MAX` once that is said.
+    window_full_at: Option<Duration>,
+    /// The last poll found nothing, so the next has to be waited for.
+    is_drained: bool,
+}
+
+impl Session {
+    pub fn new(socket: Socket, options: &SubscriberOptions) -> Self {
+        Self {
+            link: Arc::new(Link::new(socket)),
+            decoder: Decoder::new(limits::MESSAGE_BYTES),
+            descriptors: VecDeque::new(),
+            borrower: Borrower::new(options.window),
+            greeting: None,
+            notices: VecDeque::new(),
+            fault: None,
+            pacer: Pacer::default(),
+            window_full_at: None,
+            is_drained: false,
+        }
+    }
+
+    pub fn delivery(&self) -> Option<Delivery> {
+        self.borrower.delivery()
+    }
+
+    pub fn negotiates(&self) -> bool {
+        self.greeting.as_ref().is_some_and(|greeting| greeting.features & wire::NEGOTIATES != 0)
+    }
+
+    pub fn missed_at_end(&self) -> u64 {
+        self.borrower.missed_at_end()
+    }
+
+    pub fn tell_accepts(&self, accepts: &Accepts) {
+        if self.greeting.is_some() {
+            self.link.send(&wire::Accepts { caps: accepts.to_caps() });
+        }
+    }
+
+    pub fn wait(&self, now: Duration) -> Wait<'_> {
+        let until_full = self.window_full_at.filter(|at| *at != Duration::MAX);
+        let timeout = self.pacer.nap(now).or(until_full.map(|at| at.saturating_sub(now)));
+        Wait {
+            descriptor: self.borrower.wants_input().then(|| self.link.socket.as_fd()),
+            writable: self.link.backlog() > 0,
+            timeout: if self.is_drained { timeout } else { Some(Duration::ZERO) },
+        }
+    }
+
+    pub fn poll(
+        &mut self,
+        options: &SubscriberOptions,
+        stats: &mut SubscriberStats,
+    ) -> Result<Polled> {
+        if !self.borrower.has_enough()
+            && let Err(fault) = self.read(options, stats)
+        {
+            self.fault = Some(fault);
+            self.borrower.hang_up();
+        }
+        let polled = self.next(options, stats)?;
+        self.is_drained = matches!(polled, Polled::Nothing);
+        if self.is_drained {
+            self.link.set_batch(1);
+        }
+        Ok(polled)
+    }
+
+    fn read(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<()> {
+        for _ in 0..READS_AT_ONCE {
+            if !self.borrower.wants_input() {
+                break;
+            }
+            let space = self.decoder.space();
+            let room = space.len();
+            let count = match self.link.socket.receive(space, &mut self.descriptors)? {
+                Received::Bytes(count) => count,
+                Received::Nothing => break,
+                Received::HangUp => {
+                    self.borrower.hang_up();
+                    break;
+                }
+            };
+            // The kernel also ends a read early at a descriptor.
+            let may_be_more = count == room || !self.descriptors.is_empty();
+            self.decoder.fill(count);
+            self.decode(options, stats)?;
+            if !may_be_more && self.decoder.unread().is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<()> {
+        while let Some((message, len)) = self.decoder.next()? {
+            let map = |region: &wire::Region| {
+                let process = self.greeting.as_ref().map_or(0, |greeting| greeting.process);
+                let ticket = ticket(region, process, &mut self.descriptors)?;
+                let import =
+                    Import::new(ticket, size(region.size), |gpu| options.context_for(gpu))?;
+                stats.regions_mapped += u64::from(!region.fences);
+                Ok(Mapping::new(region.id, size(region.size), import, self.link.clone()))
+            };
+            match self.borrower.handle(message, len, map)? {
+                Reaction::None => {}
+                Reaction::Greeted(greeting) => {
+                    self.greeting = Some(greeting);
+                    self.say_hello(options);
+                }
+                Reaction::Welcomed(delivery) => {
+                    self.notices.push_back(SubscriberNotice::Connected(delivery))
+                }
+                Reaction::Demoted => self.notices.push_back(SubscriberNotice::Demoted),
+                Reaction::SawEnd => self.link.send(&wire::EndSeen {}),
+            }
+        }
+        // A descriptor comes with the first byte of its message, so one may wait for the rest.
+        let expected = usize::from(!self.decoder.unread().is_empty());
+        require!(self.descriptors.len() <= expected, "it sent a descriptor that no region needs");
+        require!(self.link.backlog() <= limits::QUEUED_BYTES, "it does not read what we send");
+        Ok(())
+    }
+
+    fn say_hello(&self, options: &SubscriberOptions) {
+        let hello = wire::Hello {
+            name: options.name.clone().unwrap_or_else(os::process_name).chars().take(64).collect(),
+            window: options.window,
+            latest: options.delivery == Delivery::Latest,
+            accepts: options.accepts.to_caps(),
+            ..wire::Hello::default()
+        };
+        self.link.send_bytes(&[framing::preamble(), framing::encode(&hello)].concat());
+    }
+
+    fn next(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<Polled> {
+        if let Some(notice) = self.notices.pop_front() {
+            return Ok(Polled::Item(Item::Notice(notice)));
+        }
+        let now = os::now();
+        let delivered = loop {
+            match self.borrower.step(options.patience, now) {
+                Step::Deliver(delivered) => break delivered,
+                Step::Skip(sequence) => {
+                    // All at once, so that the publisher answers with its newest frame.
+                    self.link.set_batch(usize::MAX);
+                    self.link.release(sequence, None);
+                }
+                Step::AwaitFence(sequence) => {
+                    self.pacer.wait_for(sequence, now);
+                    return Ok(Polled::Nothing);
+                }
+                Step::AwaitMessage if self.borrower.is_gone() => return self.lost(),
+                Step::AwaitMessage => {
+                    self.pacer.stop_waiting(now);
+                    return Ok(self.check_window(options.window, now));
+                }
+            }
+        };
+        self.pacer.stop_waiting(now);
+        self.window_full_at = None;
+        self.link.set_batch(self.batch_after(&delivered, options.window));
+        Ok(match delivered {
+            Delivered::Frame(frame) => {
+                Polled::Item(Item::Frame(self.lend(frame, options, stats, now)?))
+            }
+            Delivered::Event(event) => Polled::Item(Item::Event(event)),
+            Delivered::End => Polled::Item(Item::End),
+            Delivered::Goodbye | Delivered::Refusal { retry: true, .. } => {
+                Polled::Lost(Loss::Stopped)
+            }
+            Delivered::Refusal { reason, retry: false } => return Err(Error::Refused(reason)),
+        })
+    }
+
+    /// While a lossless subscriber has frames queued, the publisher is ahead, and releases can
+    /// share a message. Scarce memory goes back at once.
+    fn batch_after(&self, delivered: &Delivered<Arc<Mapping>>, window: u32) -> usize {
+        let is_plentiful =
+            matches!(delivered, Delivered::Frame(it) if it.message.keep_at_most.is_none());
+        let can_wait = is_plentiful && self.delivery() == Some(Delivery::Lossless);
+        if can_wait && self.borrower.queued_frames() > 0 { (window as usize / 4).max(1) } else { 1 }
+    }
+
+    fn lost(&mut self) -> Result<Polled> {
+        match self.fault.take() {
+            // A legacy handle dies with the process that made it.
+            Some(Error::Unsupported { kind: MemoryKind::Legacy, .. })
+                if self.link.socket.has_hung_up() =>
+            {
+                Ok(self.last_words())
+            }
+            Some(fault) => Err(fault),
+            None => Ok(Polled::Lost(Loss::Crashed)),
+        }
+    }
+
+    /// How the publisher went, going by what it sent that we could not use.
+    fn last_words(&mut self) -> Polled {
+        loop {
+            match self.decoder.next() {
+                Ok(Some((FromPublisher::End(_), _))) => return Polled::Item(Item::End),
+                Ok(Some((FromPublisher::Goodbye(_), _))) => return Polled::Lost(Loss::Stopped),
+                Ok(Some(_)) => {}
+                Ok(None) => {
+                    match self.link.socket.receive(self.decoder.space(), &mut VecDeque::new()) {
+                        Ok(Received::Bytes(count)) => self.decoder.fill(count),
+                        _ => return Polled::Lost(Loss::Crashed),
+                    }
+                }
+                Err(_) => return Polled::Lost(Loss::Crashed),
+            }
+        }
+    }
+
+    fn check_window(&mut self, window: u32, now: Duration) -> Polled {
+        let held = self.link.held();
+        if held < window {
+            self.window_full_at = None;
+        } else if *self.window_full_at.get_or_insert(now + WINDOW_FULL_AFTER) <= now {
+            self.window_full_at = Some(Duration::MAX);
+            return Polled::Item(Item::Notice(SubscriberNotice::WindowFull(held)));
+        }
+        Polled::Nothing
+    }
+
+    fn lend(
+        &mut self,
+        frame: Announced<Arc<Mapping>>,
+        options: &SubscriberOptions,
+        stats: &mut SubscriberStats,
+        now: Duration,
+    ) -> Result<Frame> {
+        let Announced { message, format, layout, region, .. } = frame;
+        let published = Duration::from_nanos(message.published);
+        stats.latency = now.saturating_sub(published);
+        let loan =
+            Loan { mapping: region, sequence: message.sequence, latency: Some(stats.latency) };
+        let metas = metas::decode(&message.metas)?;
+        let missed = self.borrower.missed_before(message.sequence);
+        stats.dropped = stats.dropped.saturating_add(missed);
+        // The last quarter of the window is left for frames to pass through.
+        let may_keep = options.window - options.window.div_ceil(4);
+        let crowds_window =
+            self.link.hold() >= message.keep_at_most.map_or(may_keep, |it| it.min(may_keep));
+        let timing = message.timing();
+        Ok(Frame::new(
+            loan,
+            Details { format, layout, timing, published, metas, missed, crowds_window },
+        ))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.greeting.is_some() {
+            self.borrower
+                .abandon()
+                .into_iter()
+                .for_each(|sequence| self.link.release(sequence, None));
+            self.link.send(&wire::Leave { unread: self.borrower.unread() });
+            self.link.set_batch(1);
+        }
+    }
+}
+
+/// What to map a region by.
+fn ticket(
+    region: &wire::Region,
+    process: u64,
+    descriptors: &mut VecDeque<OwnedFd>,
+) -> Result<Ticket> {
+    let lacks = |what: &str| Error::Protocol(format!("region {} came without {what}", region.id));
+    let mut descriptor = || descriptors.pop_front().ok_or_else(|| lacks("a descriptor"));
+    let gpu = || region.gpu[..].try_into().map(Uuid).map_err(|_| lacks("a GPU"));
+    Ok(
+        match MemoryKind::from_wire(region.kind)
+            .ok_or_else(|| lacks("a kind that this version knows"))?
+        {
+            MemoryKind::Mmap => Ticket::Mmap(gpu()?, descriptor()?),
+            MemoryKind::Pinned => Ticket::Pinned(gpu()?, descriptor()?),
+            MemoryKind::Host => Ticket::Host(descriptor()?),
+            MemoryKind::Legacy => Ticket::Legacy {
+                gpu: gpu()?,
+                handle: region.legacy_handle[..].try_into().map_err(|_| lacks("a handle"))?,
+                name: (process, region.id),
+            },
+        },
+    )
+}
