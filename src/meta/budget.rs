@@ -1,6 +1,6 @@
 //! Keeps a frame's metas within what the wire takes, so that one huge meta costs only itself.
 
-use cudaipc::{Meta, Value};
+use cudaipc::{Meta, Value, limits};
 
 /// The longest header of a CBOR item.
 const HEADER: usize = 9;
@@ -16,7 +16,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { bytes: (16 << 20) - REST_OF_FRAME, values: 262_144 - 1 }
+        Self { bytes: limits::MESSAGE_BYTES - REST_OF_FRAME, values: limits::META_VALUES - 1 }
     }
 }
 

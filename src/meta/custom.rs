@@ -9,8 +9,8 @@ use glib::ffi::{gboolean, gpointer};
 use gst::ffi::{GstMeta, GstMetaInfo, GstStructure};
 
 use super::fields::Fields;
-use super::runtime::{functions, meta_info};
 use super::{AnyMeta, LeftBehind, RESERVED, value};
+use crate::runtime::{functions, meta_info};
 
 /// Each registered name makes two GTypes, which are never freed.
 const MAX_REGISTERED: usize = 256;

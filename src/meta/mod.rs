@@ -13,7 +13,6 @@ mod deepstream;
 mod fields;
 mod reference;
 mod region;
-mod runtime;
 mod serialized;
 mod timecode;
 mod value;

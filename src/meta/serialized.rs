@@ -12,8 +12,8 @@ use glib::translate::*;
 use gst::ffi::{GstBuffer, GstMeta, GstMetaInfo};
 
 use super::fields::Fields;
-use super::runtime::{functions, meta_info};
 use super::{AnyMeta, analytics, custom, is_about_memory};
+use crate::runtime::{functions, meta_info};
 
 pub const NAME: &str = "serialized";
 

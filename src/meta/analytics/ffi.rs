@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use glib::ffi::{GQuark, gboolean};
 use gst::ffi::{GstBuffer, GstClockTime};
 
-use crate::meta::runtime::functions;
+use crate::runtime::functions;
 
 /// An opaque `GstAnalyticsRelationMeta`.
 pub type Relations = *mut c_void;

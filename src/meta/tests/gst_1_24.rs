@@ -5,7 +5,7 @@ use glib::ffi::{GType, gboolean};
 use gst::ffi::{GstBuffer, GstMeta, GstMetaInfo};
 
 use super::*;
-use crate::meta::runtime::functions;
+use crate::runtime::functions;
 
 #[test]
 #[ignore = "needs GStreamer 1.24"]

@@ -60,7 +60,7 @@ impl Default for SubscriberOptions {
         Self {
             window: 16,
             delivery: Delivery::Lossless,
-            patience: Duration::from_millis(50),
+            patience: Self::PATIENCE,
             reconnect: true,
             connection_timeout: None,
             trust: Trust::default(),
@@ -73,6 +73,9 @@ impl Default for SubscriberOptions {
 }
 
 impl SubscriberOptions {
+    /// The default [`patience`](Self::patience).
+    pub const PATIENCE: Duration = Duration::from_millis(50);
+
     fn context_for(&self, gpu: Uuid) -> Result<Context> {
         let device = Device::with_uuid(gpu)?;
         match &self.context {

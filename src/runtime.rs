@@ -10,6 +10,8 @@ pub static CORE: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstreamer
 pub static ANALYTICS: LazyLock<Option<Library>> =
     LazyLock::new(|| open("libgstanalytics-1.0.so.0"));
 
+pub static CUDA: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstcuda-1.0.so.0"));
+
 fn open(name: &str) -> Option<Library> {
     // SAFETY: loading GStreamer's libraries runs nothing with preconditions.
     unsafe { Library::new(name) }.ok()
@@ -31,7 +33,7 @@ macro_rules! functions {
         impl $table {
             pub fn get() -> Option<&'static Self> {
                 static TABLE: std::sync::LazyLock<Option<$table>> = std::sync::LazyLock::new(|| {
-                    let library = $crate::meta::runtime::$library.as_ref()?;
+                    let library = $crate::runtime::$library.as_ref()?;
                     // SAFETY: the signatures are those of the library's headers, and the library
                     // is in a static, so it is never unloaded.
                     unsafe { Some($table { $($name: *library.get(stringify!($name)).ok()?,)+ }) }
@@ -42,7 +44,7 @@ macro_rules! functions {
     };
 }
 
-pub(super) use functions;
+pub(crate) use functions;
 
 /// The description of the meta implementation of that name, if one is registered.
 pub fn meta_info(name: &std::ffi::CStr) -> Option<&'static gst::ffi::GstMetaInfo> {

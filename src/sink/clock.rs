@@ -1,0 +1,61 @@
+//! Placing a buffer's times on the clock that all processes share.
+
+use std::time::Duration;
+
+use cudaipc::Timing;
+use gst::ClockTime;
+use gst::prelude::*;
+use gst_base::prelude::*;
+
+/// How much later than the pipeline's latency a frame may be, and keep its place in time.
+const LATENESS: Duration = Duration::from_millis(10);
+
+/// The times and flags of a buffer that is being rendered.
+pub fn timing(sink: &gst_base::BaseSink, buffer: &gst::BufferRef) -> Timing {
+    let latency = latency(sink);
+    let offset = |offset| (offset != gst::ffi::GST_BUFFER_OFFSET_NONE).then_some(offset);
+    Timing {
+        pts: buffer.pts().map(ClockTime::nseconds),
+        dts: buffer.dts().map(ClockTime::nseconds),
+        duration: buffer.duration().map(ClockTime::nseconds),
+        offset: offset(buffer.offset()),
+        offset_end: offset(buffer.offset_end()),
+        origin: buffer.pts().and_then(|pts| origin(sink, pts)),
+        latency,
+        flags: buffer.flags().bits(),
+    }
+}
+
+fn latency(sink: &gst_base::BaseSink) -> Duration {
+    if sink.is_sync() { sink.latency().into() } else { Duration::ZERO }
+}
+
+/// The moment that a timestamp stands for. That is its running time, as long as the pipeline keeps
+/// to its clock. When it runs ahead or has fallen behind, the present has to do.
+pub fn origin(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
+    let due = sink.segment().downcast_ref::<ClockTime>()?.to_running_time(timestamp)?;
+    let due = due.nseconds().saturating_add_signed(sink.ts_offset());
+    let age = Duration::from_nanos(sink.current_running_time()?.nseconds().saturating_sub(due));
+    Some(cudaipc::now().saturating_sub(age.min(latency(sink) + LATENESS)))
+}
+
+/// The time that a stream which is not live has lost by waiting for its first subscribers. Without
+/// making up for it, the sink would send that much of the stream in one burst.
+#[derive(Default)]
+pub struct Delay(i64);
+
+impl Delay {
+    pub fn begin(&mut self, sink: &gst_base::BaseSink) {
+        let mut query = gst::query::Latency::new();
+        let is_live = sink.sink_pad().peer_query(&mut query) && query.result().0;
+        if !is_live && sink.current_state() == gst::State::Playing {
+            self.0 = sink.current_running_time().map_or(0, |lost| lost.nseconds() as i64);
+            sink.set_ts_offset(sink.ts_offset().saturating_add(self.0));
+        }
+    }
+
+    /// For when the running time starts again.
+    pub fn end(&mut self, sink: &gst_base::BaseSink) {
+        sink.set_ts_offset(sink.ts_offset().saturating_sub(std::mem::take(&mut self.0)));
+    }
+}
