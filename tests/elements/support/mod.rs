@@ -1,0 +1,90 @@
+//! Pipelines in this process and in others.
+
+mod local;
+mod remote;
+
+use std::path::PathBuf;
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+pub use local::Local;
+pub use remote::Remote;
+
+/// How long anything may take before a test fails.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+/// The plugin as it is shipped. Cargo builds it beside the test binary.
+pub fn plugin_path() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libgstrscudaipc.so")
+}
+
+pub fn init() {
+    static INIT: Once = Once::new();
+    INIT.call_once(|| {
+        gst::init().unwrap();
+        glib::log_set_always_fatal(glib::LogLevels::LEVEL_CRITICAL);
+        gst::Plugin::load_file(plugin_path()).unwrap();
+    });
+}
+
+/// Waits until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// An address in a directory of its own. It formats as its path.
+pub struct Socket(tempfile::TempDir);
+
+impl Socket {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("socket")
+    }
+
+    /// A sink that loses nothing, and waits for one subscriber.
+    pub fn lossless_sink(&self) -> String {
+        format!(
+            "rscudaipcsink name=sink address={self} delivery=lossless wait-for-subscribers=1 \
+             sync=false"
+        )
+    }
+
+    pub fn source(&self) -> String {
+        format!("rscudaipcsrc name=source address={self}")
+    }
+}
+
+impl std::fmt::Display for Socket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path().display().fmt(f)
+    }
+}
+
+/// A hash of a picture's pixels, without the padding of its rows.
+pub fn picture_hash(sample: &gst::Sample) -> u64 {
+    use gst_video::prelude::*;
+    use std::hash::Hasher;
+
+    let info = gst_video::VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
+    let buffer = sample.buffer().unwrap();
+    let frame = gst_video::VideoFrameRef::from_buffer_ref_readable(buffer, &info).unwrap();
+    let format = cudaipc::PixelFormat::named(info.format().to_str()).unwrap();
+    let mut hasher = std::hash::DefaultHasher::new();
+    for (plane, extent) in format.extents(info.width(), info.height()).iter().enumerate() {
+        let rows =
+            frame.plane_data(plane as u32).unwrap().chunks(frame.plane_stride()[plane] as usize);
+        rows.take(extent.rows).for_each(|row| hasher.write(&row[..extent.row_bytes]));
+    }
+    hasher.finish()
+}
