@@ -74,17 +74,16 @@ impl std::fmt::Display for Socket {
 /// A hash of a picture's pixels, without the padding of its rows.
 pub fn picture_hash(sample: &gst::Sample) -> u64 {
     use gst_video::prelude::*;
-    use std::hash::Hasher;
 
     let info = gst_video::VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
     let buffer = sample.buffer().unwrap();
     let frame = gst_video::VideoFrameRef::from_buffer_ref_readable(buffer, &info).unwrap();
     let format = cudaipc::PixelFormat::named(info.format().to_str()).unwrap();
-    let mut hasher = std::hash::DefaultHasher::new();
+    let mut hasher = glib::Checksum::new(glib::ChecksumType::Md5).unwrap();
     for (plane, extent) in format.extents(info.width(), info.height()).iter().enumerate() {
         let rows =
             frame.plane_data(plane as u32).unwrap().chunks(frame.plane_stride()[plane] as usize);
-        rows.take(extent.rows).for_each(|row| hasher.write(&row[..extent.row_bytes]));
+        rows.take(extent.rows).for_each(|row| hasher.update(&row[..extent.row_bytes]));
     }
-    hasher.finish()
+    u64::from_le_bytes(*hasher.digest().first_chunk().unwrap())
 }
