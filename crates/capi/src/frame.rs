@@ -1,0 +1,149 @@
+//! A received frame.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cudaipc::cuda::Stream;
+use cudaipc::{Error, Frame, Layout, Pointer, Readers, View};
+
+use crate::argument::{self, nanoseconds};
+use crate::format::{self, CUDAIPC_MAX_PLANES, Described, cudaipc_format, cudaipc_plane};
+use crate::settings::{self, CUDAIPC_LOCATION_GPU, CUDAIPC_LOCATION_HOST};
+use crate::settings::{cudaipc_ipc_mode, cudaipc_location};
+use crate::status::{cudaipc_status, guard};
+use crate::value::{Storage, cudaipc_value};
+
+/// A complete frame, which any stream may read at once. It is READ-ONLY: a write crashes the
+/// process, ends its CUDA context or changes what others see. It and all that it points to last
+/// until it is released, whatever becomes of the subscriber or the publisher. Only the library makes
+/// these, and later versions may add fields.
+#[repr(C)]
+pub struct cudaipc_frame {
+    /// What it holds.
+    pub format: *const cudaipc_format,
+    /// Its planes, of which `plane_count` are in use.
+    pub planes: [cudaipc_plane; CUDAIPC_MAX_PLANES],
+    /// From 1 to CUDAIPC_MAX_PLANES.
+    pub plane_count: u32,
+    /// Which side can follow each plane's `data`.
+    pub location: cudaipc_location,
+    /// How it is shared.
+    pub ipc_mode: cudaipc_ipc_mode,
+    /// The number of its GPU in this process, or -1 on the host.
+    pub device: i32,
+    /// The CUcontext to read it in, or null on the host.
+    pub context: *mut c_void,
+    /// Its number among the frames of its publisher, from 0.
+    pub sequence: u64,
+    /// How many frames were missed just before it.
+    pub missed: u64,
+    /// When it was published, in nanoseconds of CLOCK_MONOTONIC.
+    pub published_ns: u64,
+    /// Whether it has a presentation timestamp.
+    pub has_pts: bool,
+    /// Its presentation timestamp.
+    pub pts_ns: u64,
+    /// How long it lasts, or zero if that is unknown.
+    pub duration_ns: u64,
+    /// Its metas, each a named map. Names may repeat.
+    pub metas: *const cudaipc_value,
+    /// The length of `metas`.
+    pub meta_count: usize,
+}
+
+/// What a pointer to a `cudaipc_frame` really points to.
+#[repr(C)]
+struct Held {
+    public: cudaipc_frame,
+    frame: Frame,
+    format: Described,
+    _metas: Storage,
+}
+
+pub(crate) fn hand_out(mut frame: Frame) -> *mut cudaipc_frame {
+    let (mut storage, metas) = (Storage::default(), frame.take_metas());
+    let host_start = frame.bytes().map(|bytes| Pointer::Host(bytes.as_ptr() as usize));
+    let (context, timing) = (frame.context(), frame.timing());
+    let public = cudaipc_frame {
+        format: ptr::null(),
+        planes: format::planes(frame.format(), frame.layout(), frame.start(), host_start),
+        plane_count: frame.layout().planes().len() as u32,
+        location: if context.is_some() { CUDAIPC_LOCATION_GPU } else { CUDAIPC_LOCATION_HOST },
+        ipc_mode: settings::ipc_mode(frame.memory()),
+        device: context.map_or(-1, |context| context.device().ordinal() as i32),
+        context: context.map_or(ptr::null_mut(), |context| context.as_raw()),
+        sequence: frame.sequence(),
+        missed: frame.missed(),
+        published_ns: nanoseconds(frame.published()),
+        has_pts: timing.pts.is_some(),
+        pts_ns: timing.pts.unwrap_or(0),
+        duration_ns: timing.duration.unwrap_or(0),
+        meta_count: metas.len(),
+        metas: storage.metas(metas),
+    };
+    let format = Described::new(frame.format());
+    let held = Box::into_raw(Box::new(Held { public, frame, format, _metas: storage }));
+    // SAFETY: it was just allocated, and does not move again.
+    unsafe { (*held).public.format = &raw const (*held).format.public };
+    held.cast()
+}
+
+/// Copies the frame to `size` bytes of host memory, plane after plane with no padding, and waits for
+/// that. It needs the sum of each plane's `row_bytes * rows`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_frame_download(
+    frame: *const cudaipc_frame,
+    destination: *mut c_void,
+    size: usize,
+) -> cudaipc_status {
+    guard(|| {
+        // SAFETY: every frame comes from `hand_out`.
+        let frame = &unsafe { argument::object(frame.cast::<Held>(), "frame") }?.frame;
+        let extents = frame.format().extents();
+        let layout = Layout::packed(extents);
+        let needed = layout.size(extents);
+        if size < needed {
+            return Err(Error::Invalid(format!("the frame needs {needed} bytes, not {size}")));
+        } else if destination.is_null() {
+            return Err(argument::null("destination"));
+        }
+        let to = View::new(Pointer::Host(destination as usize), &layout);
+        let context = frame.context().filter(|_| frame.bytes().is_none());
+        let stream = context.map(Stream::new).transpose()?;
+        // SAFETY: both sides hold the planes, and the copy ends before this function does.
+        let copied = unsafe { cudaipc::copy(&frame.view(), &to, extents, stream.as_ref()) };
+        stream.iter().try_for_each(Stream::synchronize)?;
+        copied
+    })
+}
+
+/// Gives the frame back once the work now queued on `stream` has ended. It never blocks. The frame
+/// may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_frame_release(frame: *const cudaipc_frame, stream: *mut c_void) {
+    // SAFETY: passed on to the caller.
+    unsafe { cudaipc_frame_release_after(frame, &stream, 1) }
+}
+
+/// As cudaipc_frame_release, for `count` streams. With none, the frame goes back at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_frame_release_after(
+    frame: *const cudaipc_frame,
+    streams: *const *mut c_void,
+    count: usize,
+) {
+    if frame.is_null() {
+        return;
+    }
+    // SAFETY: every frame comes from `hand_out`. The streams are not used after this call.
+    guard(|| unsafe {
+        let mut frame = Box::from_raw(frame.cast::<Held>().cast_mut()).frame;
+        if let Some(context) = frame.context() {
+            // If the streams cannot be read, the frame waits for its whole context.
+            let streams = argument::array(streams, count, "streams")?;
+            let streams = streams.iter().map(|stream| Stream::from_raw(context, *stream));
+            frame.set_readers(Readers::Streams(streams.collect()));
+        }
+        Ok(())
+    });
+}
