@@ -1,0 +1,78 @@
+//! The `cudaipc` command. `docs/command.md` is its manual.
+
+mod doctor;
+mod failure;
+mod snapshot;
+mod stat;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+use failure::{Failure, Status};
+
+/// Check a machine, and see inside a stream of shared frames.
+#[derive(Parser)]
+#[command(name = "cudaipc", version, after_help = Status::HELP)]
+struct Arguments {
+    /// Print JSON, one object on each line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Pass frames between two processes in each kind of memory, and say what works here
+    Doctor(doctor::Options),
+    /// Print a publisher's figures, without subscribing or disturbing it
+    Stat(stat::StatOptions),
+    /// Keep showing a publisher's figures
+    Top(stat::TopOptions),
+    /// Save the newest frame as a PNG picture
+    Snapshot(snapshot::Options),
+    /// One end of one of the doctor's trials
+    #[command(hide = true)]
+    Trial(doctor::trial::Options),
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Doctor(options) => doctor::run(&options, json),
+        Command::Stat(options) => stat::stat(&options, json),
+        Command::Top(options) => stat::top(&options, json),
+        Command::Snapshot(options) => snapshot::run(&options, json),
+        Command::Trial(options) => doctor::trial::run(&options),
+    };
+    let status = outcome.unwrap_or_else(|failure| {
+        if json {
+            let _ = print_json(&failure);
+        }
+        failure.report()
+    });
+    ExitCode::from(status as u8)
+}
+
+/// Writes to stdout. A reader that has gone, as `head` does, ends the command quietly.
+fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        outcome => outcome.map_err(Failure::cannot("write the output")),
+    }
+}
+
+fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    print(&(serde_json::to_string(value).map_err(Failure::cannot("write JSON"))? + "\n"))
+}
+
+/// Parses a positive number of seconds.
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001 to 86400")
+}
