@@ -1,0 +1,32 @@
+#!/usr/bin/python3
+"""Serves a test picture as H.264 at rtsp://127.0.0.1:PORT/cam."""
+
+import argparse
+
+import gi
+
+
+def main() -> None:
+    """Serves until it is killed."""
+    gi.require_version("GstRtspServer", "1.0")
+    from gi.repository import GLib, Gst, GstRtspServer
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port")
+    port = parser.parse_args().port
+
+    Gst.init(None)
+    factory = GstRtspServer.RTSPMediaFactory()
+    factory.set_launch(
+        "videotestsrc is-live=true pattern=ball ! video/x-raw,format=I420 ! "
+        "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=15 ! rtph264pay name=pay0"
+    )
+    server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
+    server.get_mount_points().add_factory("/cam", factory)
+    if not server.attach(None):
+        parser.error(f"cannot listen on port {port}; choose another")
+    GLib.MainLoop().run()
+
+
+if __name__ == "__main__":
+    main()
