@@ -10,10 +10,15 @@ pub static CORE: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstreamer
 pub static ANALYTICS: LazyLock<Option<Library>> =
     LazyLock::new(|| open("libgstanalytics-1.0.so.0"));
 
+pub static VIDEO: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstvideo-1.0.so.0"));
+
 pub static CUDA: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstcuda-1.0.so.0"));
 
+/// DeepStream's, which is loaded by the time that any of its elements exists.
+pub static NVBUFSURFACE: LazyLock<Option<Library>> = LazyLock::new(|| open("libnvbufsurface.so"));
+
 fn open(name: &str) -> Option<Library> {
-    // SAFETY: loading GStreamer's libraries runs nothing with preconditions.
+    // SAFETY: loading these libraries runs nothing with preconditions.
     unsafe { Library::new(name) }.ok()
 }
 
@@ -26,6 +31,7 @@ macro_rules! functions {
         }
     ) => {
         $(#[$doc])*
+        #[allow(non_snake_case, dead_code, reason = "a function's presence may be all we need")]
         pub struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
         }

@@ -10,6 +10,7 @@ use gst_video::{VideoColorMatrix, VideoColorRange, VideoInfo};
 
 use crate::bus::{Error, Result};
 use crate::caps::Picture;
+use crate::runtime::functions;
 
 /// `NvBufSurface`, as far as every release has it.
 #[repr(C)]
@@ -185,7 +186,7 @@ struct Descriptor {
 }
 
 /// The bytes of a descriptor that a buffer shows.
-struct Shown(Box<Descriptor>);
+struct Shown(Box<Descriptor>, DescriptorSize);
 
 // SAFETY: the only pointer leads into the same box.
 unsafe impl Send for Shown {}
@@ -193,18 +194,34 @@ unsafe impl Send for Shown {}
 impl AsMut<[u8]> for Shown {
     fn as_mut(&mut self) -> &mut [u8] {
         // SAFETY: the descriptor was zeroed, padding included, and is larger than this.
-        unsafe { std::slice::from_raw_parts_mut((&raw mut *self.0).cast(), batch_size()) }
+        unsafe { std::slice::from_raw_parts_mut((&raw mut *self.0).cast(), self.1.0) }
     }
 }
 
-/// The size that DeepStream's own buffers have here: 8.0 is the first release on GStreamer 1.24.
-fn batch_size() -> usize {
-    BATCH_SIZES[usize::from(gst::version() >= (1, 24, 0, 0))]
+functions! {
+    /// What came to the library together with the larger structures.
+    DeepStream8 in NVBUFSURFACE {
+        fn NvBufSurfaceMapNvmmBuffer();
+    }
+}
+
+/// The size of `NvBufSurface` in the DeepStream that is downstream, whose elements refuse any other.
+#[derive(Clone, Copy)]
+pub struct DescriptorSize(usize);
+
+impl DescriptorSize {
+    /// The size of the buffers that downstream has proposed, or else what its library suggests.
+    pub fn from_answer(query: &gst::query::Allocation) -> Self {
+        let mut proposed = query.allocation_pools().map(|(_, size, ..)| size as usize);
+        let by_library = || BATCH_SIZES[usize::from(DeepStream8::get().is_some())];
+        Self(proposed.find(|size| BATCH_SIZES.contains(size)).unwrap_or_else(by_library))
+    }
 }
 
 /// A buffer whose descriptor points to a frame on GPU `gpu`, and that keeps `claim` while in use.
 pub fn wrap(
     picture: &Picture,
+    shown: DescriptorSize,
     gpu: u32,
     address: u64,
     layout: &Layout,
@@ -240,5 +257,5 @@ pub fn wrap(
     (batch.gpu, batch.capacity, batch.filled) = (gpu, 1, 1);
     (batch.memory_type, batch.surfaces) = (MEMORY_DEVICE, &raw const *surface);
     // Not read-only: GStreamer's copy on write would copy the descriptor and drop what it points to.
-    Ok(gst::Buffer::from_mut_slice(Shown(descriptor)))
+    Ok(gst::Buffer::from_mut_slice(Shown(descriptor, shown)))
 }

@@ -13,6 +13,7 @@ mod deepstream;
 mod fields;
 mod reference;
 mod region;
+mod sei;
 mod serialized;
 mod timecode;
 mod value;
@@ -36,12 +37,13 @@ type LeftBehind<'a> = &'a mut dyn FnMut(&str);
 static NAMES: Names = Names::new(65_536);
 
 /// Names with a fixed meaning, which a custom meta therefore cannot have.
-const RESERVED: [&str; 7] = [
+const RESERVED: [&str; 8] = [
     analytics::NAME,
     caption::NAME,
     crop::NAME,
     reference::NAME,
     region::NAME,
+    sei::NAME,
     serialized::NAME,
     timecode::NAME,
 ];
@@ -84,7 +86,7 @@ fn collect_one(meta: &AnyMeta, metas: &mut Vec<Meta>, left_behind: LeftBehind) -
         metas.extend(analytics::collect(meta, left_behind)?);
     } else if meta.api().name() == deepstream::API {
         metas.extend(deepstream::collect(meta)?);
-    } else if let Some(meta) = serialized::collect(meta) {
+    } else if let Some(meta) = sei::collect(meta).or_else(|| serialized::collect(meta)) {
         metas.push(meta);
     } else if !meta.flags().contains(gst::MetaFlags::POOLED) {
         return None;
@@ -113,6 +115,7 @@ pub fn apply(metas: &[Meta], buffer: &mut gst::BufferRef, left_behind: &mut dyn 
             crop::NAME => crop::apply(meta, buffer, size),
             caption::NAME => caption::apply(meta, buffer),
             reference::NAME => reference::apply(meta, buffer, left_behind),
+            sei::NAME => sei::apply(meta, buffer),
             serialized::NAME => serialized::apply(meta, buffer),
             // A buffer holds one relation matrix, and growing it copies it.
             analytics::NAME if std::mem::replace(&mut has_analytics, true) => None,

@@ -106,13 +106,13 @@ impl Offers {
 enum Target {
     System { has_video_meta: bool },
     Cuda(CudaContext),
-    Nvmm(Context),
+    Nvmm(Context, nvmm::DescriptorSize),
 }
 
 /// Where copies go. It is made for the first.
 enum Spares {
     Buffers(gst::BufferPool),
-    Regions(Pool),
+    Surfaces(Pool, nvmm::DescriptorSize),
 }
 
 impl Drop for Spares {
@@ -141,14 +141,17 @@ impl Output {
         device: Option<Device>,
     ) -> Result<Self> {
         // Elements such as cudadownload also learn from this query what is downstream of them.
-        let mut query = gst::query::Allocation::new(Some(&picture.caps), false);
+        let feature = Feature::of(&picture.caps);
+        let mut query = gst::query::Allocation::new(Some(&picture.caps), feature == Feature::Nvmm);
         let has_video_meta = pad.peer_query(&mut query)
             && query.find_allocation_meta::<gst_video::VideoMeta>().is_some();
-        let target = match Feature::of(&picture.caps) {
+        let target = match feature {
             Feature::System => Target::System { has_video_meta },
             Feature::Cuda => Target::Cuda(contexts.ensure(pad, device)?),
             Feature::Nvmm => {
-                Target::Nvmm(Context::primary(device.map_or_else(|| Device::with_ordinal(0), Ok)?)?)
+                let context =
+                    Context::primary(device.map_or_else(|| Device::with_ordinal(0), Ok)?)?;
+                Target::Nvmm(context, nvmm::DescriptorSize::from_answer(&query))
             }
         };
         Ok(Self { picture, target, mode, spares: None })
@@ -180,7 +183,7 @@ impl Output {
             Target::Cuda(_) if !gstcuda::can_wrap() => return Some(OLD_GSTREAMER),
             Target::Cuda(_) if place.whole_rows() > place.room => return Some(LAYOUT),
             Target::Cuda(context) => &context.core,
-            Target::Nvmm(context) => context,
+            Target::Nvmm(context, _) => context,
         };
         (frame.context() != Some(context)).then_some(OTHER_CONTEXT)
     }
@@ -188,7 +191,7 @@ impl Output {
     /// Why the frame had better not be lent.
     fn hazard(&self, frame: &Frame, place: &Place) -> Option<CopyReason> {
         match &self.target {
-            Target::Nvmm(_) => Some(DRAWN_IN_PLACE),
+            Target::Nvmm(..) => Some(DRAWN_IN_PLACE),
             // GStreamer's copy on write and its textures assume its own layout.
             Target::Cuda(context) if !place.is_native(frame, context.core.pitch_alignment()) => {
                 Some(LAYOUT)
@@ -201,8 +204,15 @@ impl Output {
         let (picture, layout) = (&self.picture, place.layout);
         let address = frame.start().plus(place.offset).address();
         let memory = match &self.target {
-            Target::Nvmm(context) => {
-                return nvmm::wrap(picture, context.device().ordinal(), address, &layout, frame);
+            Target::Nvmm(context, shown) => {
+                return nvmm::wrap(
+                    picture,
+                    *shown,
+                    context.device().ordinal(),
+                    address,
+                    &layout,
+                    frame,
+                );
             }
             Target::System { .. } => {
                 let size = place.size.max(picture.info.size()).min(place.room);
@@ -232,7 +242,7 @@ impl Output {
         let context = match &self.target {
             Target::System { .. } => frame.context().filter(|_| !frame.memory().is_on_host()),
             Target::Cuda(context) => Some(&context.core),
-            Target::Nvmm(context) => Some(context),
+            Target::Nvmm(context, _) => Some(context),
         };
         // The default stream, to follow whatever downstream still has queued on a recycled buffer.
         let stream = context.map(Stream::default_of);
@@ -247,12 +257,12 @@ impl Output {
         };
 
         let buffer = match spares {
-            Spares::Regions(pool) => {
+            Spares::Surfaces(pool, shown) => {
                 let lease = pool.lease()?;
                 let (start, layout) = (lease.region().start(), *lease.layout());
                 let gpu = context.map_or(0, |context| context.device().ordinal());
                 fill(View::new(start, &layout))?;
-                nvmm::wrap(picture, gpu, start.address(), &layout, lease)?
+                nvmm::wrap(picture, *shown, gpu, start.address(), &layout, lease)?
             }
             Spares::Buffers(pool) => {
                 let exhausted =
@@ -277,11 +287,14 @@ impl Output {
 
     fn new_spares(&self) -> Result<Spares> {
         let pool = match &self.target {
-            Target::Nvmm(context) => {
+            Target::Nvmm(context, shown) => {
                 let allocator =
                     Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
                 let allocator = allocator.ok_or(Error::Library("allocate GPU memory for NVMM"))?;
-                return Ok(Spares::Regions(Pool::for_format(allocator, &self.picture.format)));
+                return Ok(Spares::Surfaces(
+                    Pool::for_format(allocator, &self.picture.format),
+                    *shown,
+                ));
             }
             Target::System { .. } => gst_video::VideoBufferPool::new().upcast(),
             Target::Cuda(context) => context.new_pool(),

@@ -52,3 +52,15 @@ fn the_short_name_is_ours_if_this_plugin_is_loaded_first() {
 fn the_short_name_is_nvcodecs_if_one_of_its_elements_is_made_first() {
     assert!(!is_ours("cudaipcsink", First::Nvcodec));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn our_elements_keep_their_factory_when_nvcodec_loads() {
+    use gst::prelude::*;
+
+    crate::support::init();
+    let sink = gst::ElementFactory::make("cudaipcsink").build().unwrap();
+    let factory = sink.factory().unwrap().downgrade();
+    gst::ElementFactory::make("cudaupload").build().unwrap();
+    assert_eq!(factory.upgrade().unwrap().plugin_name().unwrap(), "rscudaipc");
+}

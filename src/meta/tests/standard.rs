@@ -109,3 +109,14 @@ fn detections_become_regions_where_there_is_no_analytics_library() {
     assert_eq!(region.param("detection").unwrap().get("confidence"), Ok(0.5));
     assert_eq!(left, ["analytics.tracks"]);
 }
+
+#[test]
+fn sei_user_data_arrives_from_1_22_and_is_named_before() {
+    let meta = Meta::new("sei-user-data").with("uuid", &[7u8; 16][..]).with("data", &b"x264"[..]);
+    let (buffer, left) = received(std::slice::from_ref(&meta));
+    if gst::version() >= (1, 22, 0, 0) {
+        assert_eq!(sent(&buffer).0, [meta]);
+    } else {
+        assert_eq!(left, ["sei-user-data"]);
+    }
+}
