@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Fails if a library links a GStreamer symbol that is newer than a version.
+"""Fails if a library links a GStreamer function that is newer than a version.
 
-The ages come from the introspection data in GStreamer's development packages.
+The ages come from the introspection data in GStreamer's development packages, which lists no
+variables.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -54,8 +56,8 @@ def main() -> None:
     for path in data.glob("gir-1.0/Gst*-1.0.gir"):
         since.update(ages(ElementTree.parse(path).getroot(), (0,)))
 
-    undefined = output_of("nm", "--dynamic", "--undefined-only", arguments.library).split()
-    linked = [symbol for symbol in undefined if symbol.startswith("gst_")]
+    table = output_of("readelf", "--wide", "--dyn-syms", arguments.library)
+    linked = re.findall(r" FUNC .* UND (gst_\w+)", table)
     if not linked:
         sys.exit(f"{arguments.library} links nothing of GStreamer's; is it the plugin?")
 

@@ -8,7 +8,7 @@ import gi
 
 def main() -> None:
     """Serves until it is killed."""
-    gi.require_version("GstRtspServer", "1.0")
+    gi.require_versions({"Gst": "1.0", "GstRtspServer": "1.0"})
     from gi.repository import GLib, Gst, GstRtspServer
 
     parser = argparse.ArgumentParser(description=__doc__)
