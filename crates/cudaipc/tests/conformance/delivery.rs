@@ -1,0 +1,112 @@
+//! What a subscriber that cannot keep up costs itself and the others.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use cudaipc::{Delivery, Error, PublisherNotice, PublisherOptions, SubscriberOptions};
+use cudaipc_soak::{Consumer, LIMIT, Producer, Result, until};
+
+use crate::scene::{Scene, pass};
+
+fn pass_locally(producer: &mut Producer, consumer: &mut Consumer, count: u64) -> Result {
+    (0..count).try_for_each(|_| producer.publish(1).and_then(|()| consumer.frame().map(drop)))
+}
+
+pub fn a_late_joiner_gets_the_newest_frame_at_once(scene: &Scene) -> Result {
+    let mut producer = scene.producer(Delivery::Latest)?;
+    producer.publish(10)?;
+    let got = scene.remote_consumer("")?.ask("take")?;
+    assert_eq!((got.number("last")?, got.number("dropped")?), (9, 0));
+    Ok(())
+}
+
+pub fn a_frozen_or_killed_subscriber_costs_the_others_nothing(scene: &Scene) -> Result {
+    let mut producer = scene.producer(Delivery::Latest)?;
+    let mut victim = scene.remote_consumer("window=4 patience-ms=0")?;
+    producer.publish(1)?;
+    victim.ask("hold")?;
+    let mut healthy = scene.consumer_with(SubscriberOptions { window: 2, ..Default::default() })?;
+    healthy.frame()?;
+
+    victim.freeze()?;
+    pass_locally(&mut producer, &mut healthy, 100)?;
+    // Both windows, the newest frame and the one being written.
+    let regions = producer.publisher.stats().regions;
+    assert!(regions <= 4 + 2 + 2, "{regions} regions");
+
+    victim.resume()?;
+    let got = victim.ask("take")?;
+    assert_eq!((got.number("last")?, got.number("dropped")?), (100, 99));
+    victim.ask("verify")?;
+    until("the publisher counts the drops", || {
+        producer.publisher.stats().subscribers[0].dropped == 99
+    })?;
+
+    victim.kill()?;
+    pass_locally(&mut producer, &mut healthy, 20)?;
+    until("the killed one has left", || producer.publisher.subscriber_count() == 1)?;
+    let stats = healthy.subscriber.stats();
+    assert_eq!((stats.received, stats.dropped), (121, 0));
+    Ok(())
+}
+
+pub fn a_lossless_publisher_waits_for_all_but_those_who_ask_for_latest(scene: &Scene) -> Result {
+    let mut producer = scene.producer(Delivery::Lossless)?;
+    let preview = SubscriberOptions { delivery: Delivery::Latest, window: 1, ..Default::default() };
+    let _idle_preview = scene.consumer_with(preview)?;
+    let mut recorder = scene.remote_consumer("window=4")?;
+    // Its window, and one that waits for room there.
+    let fill = |producer: &mut Producer| {
+        producer.publish(5)?;
+        let room = producer.publisher.wait_for_room(Some(Duration::from_millis(50)));
+        assert!(matches!(room, Err(Error::Timeout)), "{room:?}");
+        Result::Ok(())
+    };
+
+    recorder.freeze()?;
+    fill(&mut producer)?;
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| producer.publisher.wait_for_room(Some(LIMIT)));
+        producer.publisher.set_interrupted(true);
+        assert!(matches!(waiting.join(), Ok(Err(Error::Interrupted))));
+    });
+    producer.publisher.set_interrupted(false);
+    recorder.resume()?;
+    recorder.tell("take count=30")?;
+    producer.publish(25)?;
+    let got = recorder.reply()?;
+    assert_eq!((got.number("last")?, got.number("dropped")?), (29, 0));
+
+    until("the loans are back", || producer.publisher.stats().subscribers[1].held == 0)?;
+    fill(&mut producer)?;
+    recorder.kill()?;
+    producer.publish(10)
+}
+
+pub fn a_stalled_subscriber_is_named_and_then_demoted(scene: &Scene) -> Result {
+    let (tell, notices) = mpsc::channel();
+    let stall_timeout = Duration::from_secs(4);
+    let mut producer = scene.producer_with(PublisherOptions {
+        delivery: Delivery::Lossless,
+        stall_timeout: Some(stall_timeout),
+        on_notice: Some(Box::new(move |notice| _ = tell.send(notice))),
+        ..PublisherOptions::default()
+    })?;
+    let mut consumer = scene.remote_consumer("window=2 name=recorder patience-ms=0")?;
+    pass(&mut producer, &mut consumer, 1)?;
+    consumer.freeze()?;
+    producer.publish(20)?;
+
+    let PublisherNotice::Joined(peer) = notices.recv_timeout(LIMIT)? else { panic!("no join") };
+    assert_eq!((peer.name.as_str(), peer.pid), ("recorder", consumer.pid()));
+    let warning = notices.recv_timeout(LIMIT)?;
+    assert!(matches!(&warning, PublisherNotice::Stalled { peer: named, .. } if *named == peer));
+    let demotion = notices.recv_timeout(LIMIT)?;
+    assert!(matches!(demotion, PublisherNotice::Demoted { waited, .. } if waited >= stall_timeout));
+
+    consumer.resume()?;
+    let got = consumer.ask("take")?;
+    assert_eq!((got.number("last")?, got.number("dropped")?), (20, 19));
+    assert_eq!(got.text("notices"), Some("[Connected(Lossless), Demoted]"));
+    Ok(())
+}

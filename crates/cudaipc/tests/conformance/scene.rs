@@ -1,0 +1,81 @@
+//! An address of a test's own, and the parties that meet there.
+
+use std::path::{Path, PathBuf};
+
+use cudaipc::{Address, Delivery, MemoryKind, PublisherOptions, SubscriberOptions};
+use cudaipc_soak::{Consumer, Peer, Producer, Result, allocator};
+use tempfile::TempDir;
+
+pub struct Scene {
+    pub kind: MemoryKind,
+    pub address: Address,
+    directory: TempDir,
+}
+
+impl Scene {
+    pub fn new(kind: MemoryKind) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let address = directory.path().join("socket").to_string_lossy().parse()?;
+        Ok(Self { kind, address, directory })
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory().join("socket")
+    }
+
+    /// A publisher in this process.
+    pub fn producer(&self, delivery: Delivery) -> Result<Producer> {
+        self.producer_with(PublisherOptions { delivery, ..PublisherOptions::default() })
+    }
+
+    pub fn producer_with(&self, options: PublisherOptions) -> Result<Producer> {
+        Producer::bind(&self.address, allocator(self.kind)?, options)
+    }
+
+    /// A subscriber in this process that is connected.
+    pub fn consumer(&self) -> Result<Consumer> {
+        self.consumer_with(SubscriberOptions::default())
+    }
+
+    pub fn consumer_with(&self, options: SubscriberOptions) -> Result<Consumer> {
+        let mut consumer = Consumer::new(&self.address, options)?;
+        consumer.connect()?;
+        Ok(consumer)
+    }
+
+    /// A publisher in another process.
+    pub fn remote_producer(&self, options: &str) -> Result<Peer> {
+        let mut peer = Peer::start(&self.address)?;
+        peer.ask(&format!("bind memory={} {options}", self.kind))?;
+        Ok(peer)
+    }
+
+    /// A subscriber in another process that is connected.
+    pub fn remote_consumer(&self, options: &str) -> Result<Peer> {
+        let mut peer = Peer::start(&self.address)?;
+        subscribe(&mut peer, options)?;
+        Ok(peer)
+    }
+}
+
+/// Gives a peer one more subscriber, and waits until that is connected.
+pub fn subscribe(peer: &mut Peer, options: &str) -> Result {
+    peer.ask(&format!("subscribe {options}"))?;
+    peer.ask("connect").map(drop)
+}
+
+/// Publishes frames one at a time, each of which a subscriber in another process takes.
+pub fn pass(producer: &mut Producer, consumer: &mut Peer, count: u64) -> Result {
+    (0..count).try_for_each(|_| producer.publish(1).and_then(|()| consumer.ask("take").map(drop)))
+}
+
+/// Asserts that something failed, with a message that has all of those words.
+#[track_caller]
+pub fn assert_says<T, E: ToString>(outcome: std::result::Result<T, E>, words: &[&str]) {
+    let message = outcome.err().expect("it should have failed").to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not in: {message}");
+}
