@@ -79,7 +79,10 @@ impl Actor {
                 producer.is_fenced = with.optional("fenced")?.unwrap_or(true);
                 producer.publish(count)?;
             }
-            "stream" => self.stream(pause)?,
+            "stream" => {
+                self.producer()?.write_delay = delay;
+                self.stream(pause)?;
+            }
             "settle" => self.producer()?.settle()?,
             "finish" => self.producer()?.publisher.finish(Some(LIMIT))?,
             "stop" => self.producer = None,
@@ -106,7 +109,8 @@ impl Actor {
             "verify" => self.held.iter().try_for_each(stamp::verify)?,
             "release" => self.held.clear(),
             "drain" => return self.consumer()?.drain().and_then(|()| self.received()),
-            "follow" => return self.follow(count as usize, pause).and_then(|()| self.received()),
+            "follow" => self.follow(count as usize, pause)?,
+            "received" => return self.received(),
             "idle" => return Ok(reply.with("woken", self.consumer()?.poll(delay)?.is_some())),
             "leave" => self.consumers.clear(),
             "read-late" => return Ok(reply.with("wrong", self.read_late(count, delay, with)?)),
@@ -208,7 +212,7 @@ impl Actor {
     fn follow(&mut self, keep: usize, pause: Duration) -> Result {
         while !self.has_next_command() {
             if let Some(Item::Frame(frame)) = self.consumer()?.poll(GLANCE)? {
-                self.held.push(frame);
+                self.held.extend((keep > 0).then_some(frame));
                 if self.held.len() > keep {
                     stamp::verify(&self.held.remove(0))?;
                 }

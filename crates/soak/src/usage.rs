@@ -30,7 +30,7 @@ impl Usage {
             .with("cpu", cpu.tv_sec * 1_000_000 + cpu.tv_nsec / 1000))
     }
 
-    pub(crate) fn read(fields: &Fields) -> Result<Self> {
+    pub fn read(fields: &Fields) -> Result<Self> {
         Ok(Self {
             descriptors: fields.number("descriptors")?,
             threads: fields.number("threads")?,
