@@ -70,7 +70,8 @@ impl Inner {
         if spares.regions.len() > 1 && !spares.trim_is_due {
             spares.trim_is_due = true;
             let pool = Arc::downgrade(self);
-            janitor::after(SPARE_FOR, move || _ = pool.upgrade().map(|pool| pool.trim()));
+            let until_old = SPARE_FOR.saturating_sub(spares.regions[0].1.elapsed());
+            janitor::after(until_old, move || _ = pool.upgrade().map(|pool| pool.trim()));
         }
     }
 
