@@ -22,6 +22,9 @@ use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
 
 /// How long the caller holds a full window before it is told.
 const WINDOW_FULL_AFTER: Duration = Duration::from_secs(2);
+/// How long a dying publisher's socket may outlast its legacy handles, and how often to look.
+const DYING_TIME: Duration = Duration::from_secs(1);
+const DYING_NAP: Duration = Duration::from_millis(5);
 /// The most reads for one look at the queue, so that a flood cannot keep us from returning.
 const READS_AT_ONCE: usize = 256;
 
@@ -49,6 +52,8 @@ pub(super) struct Session {
     notices: VecDeque<SubscriberNotice>,
     /// Why we stopped reading, to be told once what came before it is delivered.
     fault: Option<Error>,
+    /// When a legacy handle failed to open, while it is unknown whether its publisher is dying.
+    suspected_at: Option<Duration>,
     pacer: Pacer,
     /// When to say that the window is full, while it is. `Duration::MAX` once that is said.
     window_full_at: Option<Duration>,
@@ -66,6 +71,7 @@ impl Session {
             greeting: None,
             notices: VecDeque::new(),
             fault: None,
+            suspected_at: None,
             pacer: Pacer::default(),
             window_full_at: None,
             is_drained: false,
@@ -93,6 +99,7 @@ impl Session {
     pub fn wait(&self, now: Duration) -> Wait<'_> {
         let until_full = self.window_full_at.filter(|at| *at != Duration::MAX);
         let timeout = self.pacer.nap(now).or(until_full.map(|at| at.saturating_sub(now)));
+        let timeout = self.suspected_at.map(|_| DYING_NAP).or(timeout);
         Wait {
             descriptor: self.borrower.wants_input().then(|| self.link.socket.as_fd()),
             writable: self.link.backlog() > 0,
@@ -203,7 +210,7 @@ impl Session {
                     self.pacer.wait_for(sequence, now);
                     return Ok(Polled::Nothing);
                 }
-                Step::AwaitMessage if self.borrower.is_gone() => return self.lost(),
+                Step::AwaitMessage if self.borrower.is_gone() => return self.lost(now),
                 Step::AwaitMessage => {
                     self.pacer.stop_waiting(now);
                     return Ok(self.check_window(options.window, now));
@@ -235,17 +242,18 @@ impl Session {
         if can_wait && self.borrower.queued_frames() > 0 { (window as usize / 4).max(1) } else { 1 }
     }
 
-    fn lost(&mut self) -> Result<Polled> {
-        match self.fault.take() {
-            // A legacy handle dies with the process that made it.
-            Some(Error::Unsupported { kind: MemoryKind::Legacy, .. })
-                if self.link.socket.has_hung_up() =>
-            {
-                Ok(self.last_words())
+    fn lost(&mut self, now: Duration) -> Result<Polled> {
+        // A legacy handle dies with the process that made it, a moment before its socket does.
+        if matches!(self.fault, Some(Error::Unsupported { kind: MemoryKind::Legacy, .. })) {
+            if self.link.socket.has_hung_up() {
+                self.fault = None;
+                return Ok(self.last_words());
             }
-            Some(fault) => Err(fault),
-            None => Ok(Polled::Lost(Loss::Crashed)),
+            if now - *self.suspected_at.get_or_insert(now) < DYING_TIME {
+                return Ok(Polled::Nothing);
+            }
         }
+        self.fault.take().map_or(Ok(Polled::Lost(Loss::Crashed)), Err)
     }
 
     /// How the publisher went, going by what it sent that we could not use.
