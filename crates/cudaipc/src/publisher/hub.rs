@@ -65,6 +65,8 @@ pub(super) struct Hub {
     /// `None` once the publisher is closed.
     listener: Option<Listener>,
     accept_again_at: Option<Duration>,
+    /// Accepting has failed, and not worked since. That is told once.
+    cannot_accept: bool,
     connections: BTreeMap<u64, Connection>,
     /// The regions that we watch, each with the bytes that it adds to the figures.
     regions: HashMap<u64, Option<u64>>,
@@ -84,6 +86,7 @@ impl Hub {
             is_interrupted: false,
             listener: Some(listener),
             accept_again_at: None,
+            cannot_accept: false,
             connections: BTreeMap::new(),
             regions: HashMap::new(),
             unfinished: Vec::new(),
@@ -245,6 +248,7 @@ impl Hub {
         let Some(listener) = &self.listener else { return Ok(()) };
         let Some(socket) = listener.accept()? else { return Ok(()) };
         let peer = socket.credentials()?;
+        self.cannot_accept = false;
         let id = self.lender.connect(peer.pid, peer.uid, listener.admit(&peer), now);
         let watched = self.mailbox.poller.add(&socket, id);
         let decoder = Decoder::new(limits::REQUEST_BYTES);
@@ -256,7 +260,9 @@ impl Hub {
     fn pause_accepting(&mut self, cause: &Error, now: Duration) {
         self.listener.iter().for_each(|listener| self.mailbox.poller.remove(listener));
         self.accept_again_at = Some(now + ACCEPT_PAUSE);
-        self.lender.fallout.notices.push(PublisherNotice::CannotAccept(cause.to_string()));
+        if !std::mem::replace(&mut self.cannot_accept, true) {
+            self.lender.fallout.notices.push(PublisherNotice::CannotAccept(cause.to_string()));
+        }
     }
 
     /// Serves what is `ready`, and tells how long the service thread may then sleep.
