@@ -102,6 +102,10 @@ impl Actor {
                 (0..count).try_for_each(|_| self.consumer()?.frame().map(drop))?;
                 return self.received();
             }
+            "skim" => {
+                let subscriber = &mut self.consumer()?.subscriber;
+                (0..count).try_for_each(|_| subscriber.next_frame(Some(LIMIT)).map(drop))?;
+            }
             "hold" => {
                 let frames = self.consumer()?.frames(count)?;
                 self.held.extend(frames);

@@ -11,7 +11,7 @@ use cudaipc::{
     Publisher, PublisherOptions, Region, View,
 };
 
-use crate::stamp::Stamp;
+use crate::stamp::{self, Stamp};
 use crate::{LIMIT, Result, gpu};
 
 /// The meta of a frame whose pixels were not written.
@@ -30,6 +30,15 @@ pub fn format(name: &str) -> Result<Format> {
         "large" => Format::video("RGBA", 640, 400),
         name => Format::video(name, 322, 182),
     }?)
+}
+
+/// A process's first write waits for the GPU, which would use up a frame's delay.
+fn warm_up(stream: &Stream, format: &Format) -> Result {
+    let scratch = gpu::Buffer::new(stream.context(), stamp::packed_size(format))?;
+    let view = View::new(scratch.start(), &Layout::packed(format.extents()));
+    // SAFETY: the buffer holds a frame, and the write ends before this function does.
+    unsafe { Stamp { epoch: 0, sequence: 0 }.write(format, &view, Some(stream)) }?;
+    Ok(stream.synchronize()?)
 }
 
 pub struct Producer {
@@ -61,8 +70,10 @@ impl Drop for Slot {
 impl Producer {
     pub fn bind(address: &Address, memory: Allocator, options: PublisherOptions) -> Result<Self> {
         let format = Arc::new(format("NV12")?);
+        let stream = memory.context().map(Stream::new).transpose()?;
+        stream.iter().try_for_each(|stream| warm_up(stream, &format))?;
         Ok(Self {
-            stream: memory.context().map(Stream::new).transpose()?,
+            stream,
             publisher: Publisher::bind(address, options)?,
             pool: Pool::for_format(memory, &format),
             format,

@@ -6,7 +6,7 @@ use cudaipc_soak::{LIMIT, Peer, Result};
 use crate::scene::Scene;
 
 /// Slow writes with quick reads, then the reverse. Gives how many reads saw the wrong pixels.
-fn wrong_frames(
+pub fn wrong_frames(
     producer: &mut Peer,
     consumer: &mut Peer,
     fenced: bool,

@@ -2,16 +2,19 @@
 //!
 //! | Tests | Need | Run with |
 //! |---|---|---|
-//! | `host::`, `addresses::`, `pretend::` | a C compiler | no arguments |
+//! | `host::`, `addresses::`, `resources::`, `pretend::` | a C compiler | no arguments |
 //! | `gpu::` | a GPU | `--ignored gpu` |
 //! | `namespaces::` | root, `unshare` and `setpriv` | `--ignored namespaces --skip gpu` |
 
+mod addresses;
 mod delivery;
 mod fences;
 mod foreign;
 mod frames;
 mod lifecycle;
 mod namespaces;
+mod pretend;
+mod resources;
 mod scene;
 
 /// Makes this binary its own peer, before the test harness starts.
@@ -87,6 +90,10 @@ mod gpu {
     }
 
     mod pinned {
-        for_gpu_memory!(Pinned, frames::a_subscriber_cannot_write_to_a_frame);
+        for_gpu_memory!(
+            Pinned,
+            frames::a_subscriber_cannot_write_to_a_frame,
+            resources::a_subscriber_cannot_resize_or_write_a_pinned_region_or_the_fence_page
+        );
     }
 }

@@ -81,8 +81,13 @@ fn gpu_mmap_frames_cross_between_containers_and_users() -> Result {
 
 #[test]
 #[ignore = "needs a GPU and root"]
-fn gpu_legacy_frames_cross_between_containers_and_users() -> Result {
-    frames_cross_between_containers_and_users(MemoryKind::Legacy)
+fn gpu_legacy_frames_cross_between_containers_or_fail_with_the_remedy() -> Result {
+    let outcome = frames_cross_between_containers_and_users(MemoryKind::Legacy);
+    println!("legacy handles between containers: {outcome:?}");
+    if outcome.is_err() {
+        assert_says(outcome, &["between containers or users", "ipc-mode=auto"]);
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! An address of a test's own, and the parties that meet there.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use cudaipc::{Address, Delivery, MemoryKind, PublisherOptions, SubscriberOptions};
 use cudaipc_soak::{Consumer, Peer, Producer, Result, allocator};
@@ -10,13 +11,26 @@ pub struct Scene {
     pub kind: MemoryKind,
     pub address: Address,
     directory: TempDir,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Scene {
     pub fn new(kind: MemoryKind) -> Result<Self> {
         let directory = tempfile::tempdir()?;
         let address = directory.path().join("socket").to_string_lossy().parse()?;
-        Ok(Self { kind, address, directory })
+        Ok(Self { kind, address, directory, environment: Vec::new() })
+    }
+
+    /// Sets a variable for the peers that start from now on.
+    pub fn set(&mut self, variable: &'static str, value: impl ToString) {
+        self.environment.push((variable, value.to_string()));
+    }
+
+    /// Another process, which has yet to be told what to do.
+    pub fn peer(&self) -> Result<Peer> {
+        let mut command = Command::new(Peer::program());
+        command.envs(self.environment.iter().cloned());
+        Peer::start_with(command, &self.address)
     }
 
     pub fn directory(&self) -> &Path {
@@ -49,14 +63,14 @@ impl Scene {
 
     /// A publisher in another process.
     pub fn remote_producer(&self, options: &str) -> Result<Peer> {
-        let mut peer = Peer::start(&self.address)?;
+        let mut peer = self.peer()?;
         peer.ask(&format!("bind memory={} {options}", self.kind))?;
         Ok(peer)
     }
 
     /// A subscriber in another process that is connected.
     pub fn remote_consumer(&self, options: &str) -> Result<Peer> {
-        let mut peer = Peer::start(&self.address)?;
+        let mut peer = self.peer()?;
         subscribe(&mut peer, options)?;
         Ok(peer)
     }

@@ -8,21 +8,22 @@ use cudaipc_soak::{LIMIT, Random, Result, ensure};
 
 use crate::worker::Worker;
 
-/// Streams that run side by side, since a process takes long to start on a GPU.
-const STREAMS: u64 = 2;
 const CONSUMERS: u64 = 3;
 
 pub fn run(directory: &Path, memory: MemoryKind, restarts: u64, seed: u64) -> Result {
     let mut random = Random(seed);
+    // More run side by side on a GPU, where a process takes long to start.
+    let count = if memory.is_on_gpu() { 4 } else { 2 };
+    let restarts = restarts.next_multiple_of(count);
     let checked = std::thread::scope(|scope| {
         let start = |index| {
             let (path, random) = (directory.join(format!("chaos{index}")), Random(random.number()));
             scope.spawn(move || {
                 let cast = Cast { address: path.to_string_lossy().parse()?, memory, random };
-                Stream::start(cast)?.disturb(restarts / STREAMS)
+                Stream::start(cast)?.disturb(restarts / count)
             })
         };
-        let streams: Vec<_> = (0..STREAMS).map(start).collect();
+        let streams: Vec<_> = (0..count).map(start).collect();
         streams.into_iter().map(|it| it.join().expect("no panic")).sum::<Result<u64>>()
     })?;
     println!("{restarts} kills and stops: at least {checked} frames checked, and none wrong");

@@ -83,7 +83,6 @@ impl Rig {
             ensure!(regions <= 2, "the pool stays at {regions} regions");
             Ok(())
         })?;
-        // A trim that finds nothing to do may still be due, and keep its thread alive.
         std::thread::sleep(QUIET);
         self.sample()
     }
