@@ -1,5 +1,8 @@
 //! Cuts a byte stream into messages.
 
+use std::ops::{Deref, DerefMut};
+
+use super::inbox::Inbox;
 use super::wire::{self, Kind};
 use crate::error::require;
 use crate::{Error, Result, limits, printable};
@@ -54,42 +57,29 @@ pub fn encode_within_limit<M: Kind>(message: &M, what: &str) -> Result<Vec<u8>> 
 
 /// Collects bytes as they arrive, and gives back whole messages.
 pub struct Decoder {
-    buffer: Vec<u8>,
-    /// The bytes that have arrived and are not yet decoded.
-    unread: std::ops::Range<usize>,
+    inbox: Inbox,
     longest: usize,
     has_preamble: bool,
 }
 
-impl Decoder {
-    const USUAL_BYTES: usize = 16 << 10;
+impl Deref for Decoder {
+    type Target = Inbox;
 
+    fn deref(&self) -> &Inbox {
+        &self.inbox
+    }
+}
+
+impl DerefMut for Decoder {
+    fn deref_mut(&mut self) -> &mut Inbox {
+        &mut self.inbox
+    }
+}
+
+impl Decoder {
     /// A decoder that refuses messages of more than `longest` bytes.
     pub fn new(longest: usize) -> Self {
-        Self { buffer: Vec::new(), unread: 0..0, longest, has_preamble: false }
-    }
-
-    /// Room for more bytes. It grows with what has really arrived, not with what a header claims.
-    pub fn space(&mut self) -> &mut [u8] {
-        if self.unread.start > 0 {
-            self.buffer.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
-        }
-        let wanted = Self::USUAL_BYTES.max(2 * self.unread.end);
-        if self.buffer.len() < wanted {
-            self.buffer.resize(wanted, 0);
-        }
-        &mut self.buffer[self.unread.end..]
-    }
-
-    /// Notes that `count` bytes of [`space`](Self::space) were filled.
-    pub fn fill(&mut self, count: usize) {
-        self.unread.end += count;
-    }
-
-    /// The bytes that are not yet part of a whole message.
-    pub fn unread(&self) -> &[u8] {
-        &self.buffer[self.unread.clone()]
+        Self { inbox: Inbox::default(), longest, has_preamble: false }
     }
 
     /// The next message and its size, if all of it has arrived.
@@ -108,7 +98,7 @@ impl Decoder {
             );
             let Some(body) = rest.get(..len) else { break };
             let message = D::decode(kind, body);
-            self.unread.start += HEADER_BYTES + len;
+            self.consume(HEADER_BYTES + len);
             match message {
                 Some(Ok(message)) => return Ok(Some((message, len))),
                 Some(Err(error)) => {
@@ -131,8 +121,9 @@ impl Decoder {
         }
     }
 
-    fn read_preamble(&mut self) -> Result<bool> {
-        let start = &self.unread()[..self.unread.len().min(PREAMBLE_BYTES)];
+    /// Checks as much of the preamble as has arrived, and tells whether that is all of it.
+    pub fn read_preamble(&mut self) -> Result<bool> {
+        let start = &self.unread()[..self.unread().len().min(PREAMBLE_BYTES)];
         require!(
             start.iter().zip(MAGIC).all(|(byte, expected)| byte == expected),
             "it is not a cudaipc peer: it began with \"{}\"; check the address",
@@ -146,7 +137,7 @@ impl Decoder {
             "it speaks version {major} of the protocol and we speak {MAJOR_VERSION}; update the \
              older end"
         );
-        self.unread.start += PREAMBLE_BYTES;
+        self.consume(PREAMBLE_BYTES);
         self.has_preamble = true;
         Ok(true)
     }

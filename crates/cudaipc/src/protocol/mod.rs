@@ -6,6 +6,8 @@
 pub mod borrower;
 pub mod convert;
 pub mod framing;
+pub mod inbox;
 pub mod lender;
 pub mod metas;
+pub mod nvcodec;
 pub mod wire;

@@ -1,5 +1,6 @@
 //! The subscriber's half of a connection that loans share. It closes after the last of them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::protocol::convert::nanoseconds;
 use crate::protocol::{framing, wire};
 
 pub(super) struct Link {
-    pub socket: Socket,
+    pub socket: Arc<Socket>,
     /// The frames that the caller has been given and has not dropped.
     held: AtomicU32,
     outbox: Mutex<Outbox>,
@@ -28,7 +29,7 @@ struct Outbox {
 }
 
 impl Link {
-    pub fn new(socket: Socket) -> Self {
+    pub fn new(socket: Arc<Socket>) -> Self {
         Self { socket, held: AtomicU32::new(0), outbox: Mutex::default() }
     }
 
@@ -45,7 +46,7 @@ impl Link {
         let mut outbox = self.outbox.lock();
         outbox.encode_releases();
         outbox.bytes.extend_from_slice(bytes);
-        outbox.flush(&self.socket);
+        send_some(&mut outbox.bytes, &self.socket);
     }
 
     pub fn send(&self, message: &impl wire::Kind) {
@@ -77,15 +78,16 @@ impl Outbox {
         if self.release.sequences.len() >= self.batch {
             self.encode_releases();
         }
-        self.flush(socket);
+        send_some(&mut self.bytes, socket);
     }
+}
 
-    fn flush(&mut self, socket: &Socket) {
-        if !self.bytes.is_empty() {
-            // A publisher that is gone needs nothing back. Reading finds that out.
-            let sent = socket.send(&self.bytes, None).ok().flatten().unwrap_or(self.bytes.len());
-            self.bytes.drain(..sent);
-        }
+/// Takes from `bytes` what the socket has room for.
+pub(super) fn send_some(bytes: &mut Vec<u8>, socket: &Socket) {
+    if !bytes.is_empty() {
+        // A publisher that is gone needs nothing back. Reading finds that out.
+        let sent = socket.send(bytes, None).ok().flatten().unwrap_or(bytes.len());
+        bytes.drain(..sent);
     }
 }
 

@@ -5,20 +5,21 @@ mod connection;
 mod frame;
 mod item;
 mod link;
+mod nvcodec;
 mod observe;
 mod pacer;
 mod session;
 mod wait;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use accepts::Accepts;
-use connection::Connection;
+use connection::{Connection, Polled};
 pub use frame::{Frame, Readers};
 pub use item::{Item, Loss, SubscriberNotice};
 pub use observe::observe;
-use session::Polled;
 pub use wait::{Interrupter, Wait};
 
 use crate::cuda::{Context, Device, Uuid};
@@ -209,7 +210,7 @@ impl Subscriber {
         search.next_try = now + pause;
         if let Some(socket) = Socket::connect(&self.address)? {
             self.options.trust.check(&self.address, &socket.credentials()?)?;
-            self.connection = Some(Connection::new(socket, &self.options));
+            self.connection = Some(Connection::new(socket, &self.address));
         }
         Ok(())
     }

@@ -5,9 +5,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::connection::Polled;
 use super::frame::{Creditor, Details, Frame, Loan, Mapping};
 use super::link::Link;
 use super::pacer::Pacer;
+use super::window::{self, FullWindow};
 use super::{Accepts, Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
 use crate::cuda::Uuid;
 use crate::error::require;
@@ -20,18 +22,8 @@ use crate::protocol::metas;
 use crate::protocol::wire::{self, FromPublisher};
 use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
 
-/// How long the caller holds a full window before it is told.
-const WINDOW_FULL_AFTER: Duration = Duration::from_secs(2);
 /// The most reads for one look at the queue, so that a flood cannot keep us from returning.
 const READS_AT_ONCE: usize = 256;
-
-/// What one look at a connection found.
-#[allow(clippy::large_enum_variant, reason = "nearly every item is a frame")]
-pub(super) enum Polled {
-    Item(Item),
-    Nothing,
-    Lost(Loss),
-}
 
 impl Mapped for Arc<Mapping> {
     fn word(&self, index: u32) -> Option<u32> {
@@ -50,26 +42,29 @@ pub(super) struct Session {
     /// Why we stopped reading, to be told once what came before it is delivered.
     fault: Option<Error>,
     pacer: Pacer,
-    /// When to say that the window is full, while it is. `Duration::MAX` once that is said.
-    window_full_at: Option<Duration>,
+    full_window: FullWindow,
     /// The last poll found nothing, so the next has to be waited for.
     is_drained: bool,
 }
 
 impl Session {
-    pub fn new(socket: Socket, options: &SubscriberOptions) -> Self {
-        Self {
+    /// `start` is what has already been read from the socket.
+    pub fn new(socket: Arc<Socket>, start: &[u8], options: &SubscriberOptions) -> Result<Self> {
+        let mut decoder = Decoder::new(limits::MESSAGE_BYTES);
+        decoder.extend(start);
+        decoder.read_preamble()?;
+        Ok(Self {
             link: Arc::new(Link::new(socket)),
-            decoder: Decoder::new(limits::MESSAGE_BYTES),
+            decoder,
             descriptors: VecDeque::new(),
             borrower: Borrower::new(options.window),
             greeting: None,
             notices: VecDeque::new(),
             fault: None,
             pacer: Pacer::default(),
-            window_full_at: None,
+            full_window: FullWindow::default(),
             is_drained: false,
-        }
+        })
     }
 
     pub fn delivery(&self) -> Option<Delivery> {
@@ -91,8 +86,7 @@ impl Session {
     }
 
     pub fn wait(&self, now: Duration) -> Wait<'_> {
-        let until_full = self.window_full_at.filter(|at| *at != Duration::MAX);
-        let timeout = self.pacer.nap(now).or(until_full.map(|at| at.saturating_sub(now)));
+        let timeout = self.pacer.nap(now).or(self.full_window.due_in(now));
         Wait {
             descriptor: self.borrower.wants_input().then(|| self.link.socket.as_fd()),
             writable: self.link.backlog() > 0,
@@ -206,12 +200,12 @@ impl Session {
                 Step::AwaitMessage if self.borrower.is_gone() => return self.lost(),
                 Step::AwaitMessage => {
                     self.pacer.stop_waiting(now);
-                    return Ok(self.check_window(options.window, now));
+                    return Ok(self.full_window.check(self.link.held(), options.window, now));
                 }
             }
         };
         self.pacer.stop_waiting(now);
-        self.window_full_at = None;
+        self.full_window = FullWindow::default();
         self.link.set_batch(self.batch_after(&delivered, options.window));
         Ok(match delivered {
             Delivered::Frame(frame) => {
@@ -266,17 +260,6 @@ impl Session {
         }
     }
 
-    fn check_window(&mut self, window: u32, now: Duration) -> Polled {
-        let held = self.link.held();
-        if held < window {
-            self.window_full_at = None;
-        } else if *self.window_full_at.get_or_insert(now + WINDOW_FULL_AFTER) <= now {
-            self.window_full_at = Some(Duration::MAX);
-            return Polled::Item(Item::Notice(SubscriberNotice::WindowFull(held)));
-        }
-        Polled::Nothing
-    }
-
     fn lend(
         &mut self,
         frame: Announced<Arc<Mapping>>,
@@ -292,10 +275,8 @@ impl Session {
         let metas = metas::decode(&message.metas)?;
         let missed = self.borrower.missed_before(message.sequence);
         stats.dropped = stats.dropped.saturating_add(missed);
-        // The last quarter of the window is left for frames to pass through.
-        let may_keep = options.window - options.window.div_ceil(4);
         let crowds_window =
-            self.link.hold() >= message.keep_at_most.map_or(may_keep, |it| it.min(may_keep));
+            window::is_crowded(self.link.hold(), options.window, message.keep_at_most);
         let timing = message.timing();
         Ok(Frame::new(
             loan,
