@@ -38,8 +38,8 @@ pub struct Account {
     pub accepts: Option<String>,
     pub backlog: Backlog,
     pub stall: Option<Stall>,
-    /// It has been sent `End` and has not confirmed that.
-    pub owes_end: bool,
+    /// How many times it has been sent `End` and has not confirmed that.
+    unconfirmed_ends: u64,
     /// It has been sent `Behind` since its last frame.
     told_behind: bool,
     outbox: VecDeque<Packet>,
@@ -59,7 +59,7 @@ impl Account {
             accepts: None,
             backlog: Backlog::default(),
             stall: None,
-            owes_end: false,
+            unconfirmed_ends: 0,
             told_behind: false,
             outbox: VecDeque::from([Packet::plain(framing::preamble())]),
             written: 0,
@@ -84,6 +84,15 @@ impl Account {
     /// Whether everything meant for it has been written to its socket.
     pub fn is_flushed(&self) -> bool {
         self.outbox.is_empty() && self.backlog.front().is_none()
+    }
+
+    /// Whether the stream has an end that it has yet to confirm.
+    pub fn owes_end(&self) -> bool {
+        self.unconfirmed_ends > 0 || self.backlog.has_end()
+    }
+
+    pub fn confirm_end(&mut self) {
+        self.unconfirmed_ends = self.unconfirmed_ends.saturating_sub(1);
     }
 
     /// Sends a message ahead of the backlog.
@@ -170,7 +179,10 @@ impl Account {
             Some(Entry::Event(event)) => {
                 self.outbox.push_back(Packet { bytes: event.bytes.clone(), region: None });
             }
-            Some(Entry::End) => self.say(&wire::End {}),
+            Some(Entry::End) => {
+                self.unconfirmed_ends += 1;
+                self.say(&wire::End {});
+            }
             None => return false,
         }
         true

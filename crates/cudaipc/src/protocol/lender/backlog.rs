@@ -29,6 +29,10 @@ impl Backlog {
         self.frames > 0
     }
 
+    pub fn has_end(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, Entry::End))
+    }
+
     /// Whether it holds as many events as it may.
     pub fn is_full(&self) -> bool {
         self.entries.len() > limits::QUEUED_EVENTS || self.event_bytes > limits::QUEUED_BYTES

@@ -169,7 +169,7 @@ impl Lender {
                 account.accepts = checked_caps(message.caps)?;
                 self.audience_version += 1;
             }
-            (_, FromSubscriber::EndSeen(_)) => account.owes_end = false,
+            (_, FromSubscriber::EndSeen(_)) => account.confirm_end(),
             (_, FromSubscriber::Leave(leave)) => {
                 account.void_from(leave.unread, &mut self.fallout.spent);
                 self.set_phase(id, Phase::Leaving);
@@ -209,7 +209,6 @@ impl Lender {
         let replay = self.sticky.iter().cloned().map(Entry::Event);
         let replay = replay.chain(self.newest.clone().map(Entry::Frame));
         replay.chain(self.has_ended.then_some(Entry::End)).for_each(|it| account.backlog.push(it));
-        account.owes_end = self.has_ended;
         self.set_phase(id, Phase::Subscribed);
         Ok(())
     }
@@ -342,7 +341,6 @@ impl Lender {
         if !std::mem::replace(&mut self.has_ended, true) {
             self.queue_for_all(&Entry::End);
             for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
-                account.owes_end = true;
                 account.send_all();
             }
         }

@@ -37,7 +37,7 @@ impl Account {
         match need {
             Need::Frame => self.is_lossless() && self.backlog.has_frame(),
             Need::Event => self.is_lossless() && self.backlog.is_full(),
-            Need::Exit => self.owes_end && (self.held() > 0 || !self.is_flushed()),
+            Need::Exit => self.owes_end() && (self.held() > 0 || !self.is_flushed()),
         }
     }
 }
