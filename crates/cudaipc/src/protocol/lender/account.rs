@@ -167,10 +167,15 @@ impl Account {
     /// Sends the backlog now, since the publisher may soon be gone. That may exceed the window by
     /// one frame.
     pub fn send_all(&mut self) {
+        // A full backlog fits, but a subscriber that never reads does not collect one for each end.
+        let mut bytes: usize = self.outbox.iter().map(|packet| packet.bytes.len()).sum();
         while (self.held() <= self.stats.window || !self.backlog.has_frame())
             && self.outbox.len() <= 2 * limits::QUEUED_EVENTS
+            && bytes <= limits::QUEUED_BYTES + 2 * limits::MESSAGE_BYTES
             && self.send_next()
-        {}
+        {
+            bytes += self.outbox.back().map_or(0, |packet| packet.bytes.len());
+        }
     }
 
     fn send_next(&mut self) -> bool {
