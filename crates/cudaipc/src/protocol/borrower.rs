@@ -95,6 +95,8 @@ pub struct Borrower<M> {
     /// Nothing more will come.
     is_over: bool,
     /// The publisher has hung up, so a fence that has not fired never will.
+    is_dead: bool,
+    /// And there is nothing more of it to read.
     is_gone: bool,
 }
 
@@ -115,6 +117,7 @@ impl<M: Mapped> Borrower<M> {
             is_behind: false,
             gave_up_queue: false,
             is_over: false,
+            is_dead: false,
             is_gone: false,
         }
     }
@@ -260,7 +263,12 @@ impl<M: Mapped> Borrower<M> {
 
     /// Notes that the publisher is gone.
     pub fn hang_up(&mut self) {
-        (self.is_over, self.is_gone) = (true, true);
+        (self.is_over, self.is_dead, self.is_gone) = (true, true, true);
+    }
+
+    /// Notes that the publisher has hung up, while some of what it sent is still unread.
+    pub fn expect_no_fences(&mut self) {
+        self.is_dead = true;
     }
 
     pub fn is_gone(&self) -> bool {
@@ -286,7 +294,7 @@ impl<M: Mapped> Borrower<M> {
                 let sequence = frame.message.sequence;
                 let is_stale = sequence < self.fresh_from;
                 let is_complete = frame.is_complete();
-                if !is_stale && !is_complete && !self.is_gone {
+                if !is_stale && !is_complete && !self.is_dead {
                     return Step::AwaitFence(sequence);
                 }
                 self.queued_frames -= 1;

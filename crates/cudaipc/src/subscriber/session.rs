@@ -116,6 +116,10 @@ impl Session {
     fn read(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<()> {
         for _ in 0..READS_AT_ONCE {
             if !self.borrower.wants_input() {
+                // The queue may be full behind a fence, and then no read would find the hang-up.
+                if self.link.socket.has_hung_up() {
+                    self.borrower.expect_no_fences();
+                }
                 break;
             }
             let space = self.decoder.space();
