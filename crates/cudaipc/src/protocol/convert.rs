@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::wire;
 use crate::error::require;
 use crate::{
@@ -90,8 +92,10 @@ impl wire::Frame {
     /// A frame with only its place and times filled in.
     pub fn new(layout: &Layout, timing: &Timing) -> Self {
         let Timing { pts, dts, duration, offset, offset_end, origin, latency, flags } = *timing;
-        let mut planes = Vec::with_capacity(2 * limits::PLANES);
-        planes.extend(layout.planes().iter().flat_map(|it| [it.offset as u64, it.stride as u64]));
+        let mut planes = Vec::with_capacity(8 * limits::PLANES);
+        for number in layout.planes().iter().flat_map(|it| [it.offset, it.stride]) {
+            prost::encode_length_delimiter(number, &mut planes).expect("a Vec grows as needed");
+        }
         let (origin, latency) = (origin.map(nanoseconds), nanoseconds(latency));
         Self {
             planes,
@@ -108,7 +112,14 @@ impl wire::Frame {
     }
 
     pub fn layout(&self) -> Result<Layout> {
-        Layout::new(pairs(&self.planes)?.map(|(offset, stride)| Plane { offset, stride }))
+        let (mut rest, mut numbers) =
+            (&self.planes[..], SmallVec::<[_; 2 * limits::PLANES]>::new());
+        while numbers.len() < numbers.inline_size() && !rest.is_empty() {
+            numbers
+                .push(prost::decode_length_delimiter(&mut rest).map_or(u64::MAX, |it| it as u64));
+        }
+        require!(rest.is_empty(), "it described its planes wrongly");
+        Layout::new(pairs(&numbers)?.map(|(offset, stride)| Plane { offset, stride }))
     }
 
     pub fn timing(&self) -> Timing {

@@ -182,9 +182,10 @@ pub struct Frame {
     pub sequence: u64,
     #[prost(uint64, tag = "2")]
     pub region: u64,
-    /// The offset and the stride of each plane, in turn.
-    #[prost(uint64, repeated, tag = "3")]
-    pub planes: Vec<u64>,
+    /// The offset and the stride of each plane, in turn, as packed varints. As a list of numbers,
+    /// a long one would take eight times its size before it could be refused.
+    #[prost(bytes, tag = "3")]
+    pub planes: Vec<u8>,
     #[prost(message, optional, tag = "4")]
     pub fence: Option<Fence>,
     #[prost(fixed64, tag = "5")]
