@@ -11,3 +11,6 @@ pub mod lender;
 pub mod metas;
 pub mod nvcodec;
 pub mod wire;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,6 @@
+//! Both state machines, joined by pretend sockets and a pretend clock.
+
+mod pair;
+mod parsers;
+mod properties;
+mod stories;

@@ -1,0 +1,300 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::pair::Got::{self, End, Frame, Goodbye};
+use super::pair::{PATIENCE, Pair};
+use crate::Delivery::{Latest, Lossless};
+use crate::protocol::lender::{Need, Verdict};
+use crate::protocol::wire;
+use crate::{Format, PublisherNotice, limits};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn event(body: &str) -> Got {
+    Got::Event(body.into())
+}
+
+#[test]
+fn memory_is_free_only_once_its_last_holder_lets_go() {
+    let mut pair = Pair::new(Latest, None);
+    let (first, second) = (pair.join(4), pair.join(4));
+    pair.publish();
+    pair.lender.forget_newest();
+    assert_eq!((pair.recv(first), pair.recv(second)), (Some(Frame(0)), Some(Frame(0))));
+
+    pair.drain(first);
+    assert_eq!(pair.in_use(), [0]);
+    pair.kill(second);
+    assert_eq!(pair.in_use(), []);
+}
+
+#[test]
+fn a_retired_region_lives_until_its_subscriber_has_unmapped_it() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.lender.forget_newest();
+    pair.recv(who);
+    pair.subscribers[who].release();
+    pair.hear(who, usize::MAX);
+    assert_eq!((pair.in_use().len(), pair.regions_alive()), (0, 1));
+
+    pair.exchange(who);
+    assert_eq!(pair.regions_alive(), 0);
+}
+
+#[test]
+fn a_late_joiner_gets_the_present_sticky_events_the_newest_frame_and_the_end() {
+    let mut pair = Pair::new(Lossless, None);
+    pair.announce("old tags", Some("tags"));
+    pair.announce("gap", None);
+    pair.publish();
+    pair.announce("new tags", Some("tags"));
+    pair.publish();
+    pair.lender.end();
+
+    let who = pair.join(4);
+    assert_eq!(pair.drain(who), [event("new tags"), Frame(1), End]);
+    assert_eq!(pair.subscribers[who].dropped, 0);
+}
+
+#[test]
+fn a_held_frame_keeps_its_format_when_the_stream_changes() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.format = Arc::new(Format::video("RGBA", 8, 8).unwrap());
+    pair.publish();
+    pair.recv(who);
+    pair.recv(who);
+
+    let held = pair.subscribers[who].held.iter();
+    let widths: Vec<_> = held.map(|it| it.format.as_video().unwrap().width).collect();
+    assert_eq!(widths, [4, 8]);
+}
+
+#[test]
+fn a_frozen_subscriber_costs_the_others_nothing_and_wakes_to_the_newest_frame() {
+    let mut pair = Pair::new(Latest, None);
+    let (frozen, lively) = (pair.join(4), pair.join(4));
+    for sequence in 0..100 {
+        assert!(pair.may(Need::Frame));
+        pair.publish();
+        assert_eq!(pair.drain(lively), [Frame(sequence)]);
+        pair.now += PATIENCE;
+    }
+    assert_eq!(pair.in_use(), [0, 1, 2, 3, 99]);
+
+    assert_eq!(pair.drain(frozen), [Frame(99)]);
+    assert_eq!(pair.subscribers[frozen].dropped, 99);
+    assert_eq!(pair.figures(frozen).unwrap().dropped, 99);
+}
+
+#[test]
+fn a_burst_within_the_patience_of_a_latest_subscriber_loses_nothing() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    (0..3).for_each(|_| pair.publish());
+    assert_eq!(pair.drain(who), [Frame(0), Frame(1), Frame(2)]);
+}
+
+#[test]
+fn a_publisher_that_is_always_ahead_does_not_starve_a_latest_subscriber() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(1);
+    for _ in 0..20 {
+        pair.publish();
+        pair.publish();
+        pair.now += SECOND;
+        pair.read(who);
+        pair.take(who);
+        pair.subscribers[who].release();
+        pair.hear(who, usize::MAX);
+    }
+    assert_eq!(pair.subscribers[who].frames().len(), 10);
+}
+
+#[test]
+fn a_lossless_publisher_waits_names_the_culprit_once_and_goes_on_after_a_release() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(2);
+    (0..3).for_each(|_| pair.publish());
+    assert_eq!(
+        pair.lender.verdict(Need::Frame, pair.now),
+        Verdict::Wait { until: Some(3 * SECOND) }
+    );
+    for _ in 0..2 {
+        pair.now += 3 * SECOND;
+        assert!(!pair.may(Need::Frame));
+    }
+    assert!(matches!(pair.notices[1..], [PublisherNotice::Stalled { .. }]));
+    assert_eq!(pair.lender.verdict(Need::Frame, pair.now), Verdict::Wait { until: None });
+
+    assert_eq!(pair.drain(who), [Frame(0), Frame(1), Frame(2)]);
+    assert!(pair.may(Need::Frame));
+}
+
+#[test]
+fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
+    let mut pair = Pair::new(Lossless, Some(SECOND));
+    let who = pair.join(1);
+    (0..2).for_each(|_| pair.publish());
+    assert!(!pair.may(Need::Frame));
+    pair.now += SECOND;
+    assert!(pair.may(Need::Frame));
+    assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
+
+    pair.exchange(who);
+    assert_eq!(pair.subscribers[who].borrower.delivery(), Some(Latest));
+}
+
+#[test]
+fn a_preview_that_asks_for_latest_never_holds_up_a_lossless_publisher() {
+    let mut pair = Pair::new(Lossless, None);
+    let preview = pair.connect(1, Latest);
+    pair.exchange(preview);
+    (0..10).for_each(|_| pair.publish());
+    assert!(pair.may(Need::Frame));
+}
+
+#[test]
+fn a_frame_waits_for_its_fence_and_so_does_what_follows_it() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    let sequence = pair.publish_unfinished();
+    pair.announce("after", None);
+    assert_eq!(pair.drain(who), []);
+    pair.finish_writing(sequence);
+    assert_eq!(pair.drain(who), [Frame(0), event("after")]);
+}
+
+#[test]
+fn a_frame_that_a_dead_publisher_never_finished_is_not_delivered() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.publish_unfinished();
+    pair.exchange(who);
+    pair.is_alive = false;
+    assert_eq!(pair.drain(who), [Frame(0)]);
+    assert_eq!(pair.subscribers[who].borrower.missed_at_end(), 1);
+}
+
+#[test]
+fn the_last_frame_and_the_end_pass_a_full_window() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(1);
+    (0..2).for_each(|_| pair.publish());
+    pair.lender.end();
+    assert!(!pair.may(Need::Exit));
+    pair.exchange(who);
+    assert!(pair.may(Need::Exit));
+
+    pair.is_alive = false;
+    assert_eq!(pair.drain(who), [Frame(0), Frame(1), End]);
+}
+
+#[test]
+fn confirming_an_earlier_end_does_not_let_the_publisher_exit() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    pair.lender.end();
+    pair.write(who, usize::MAX);
+    pair.read(who);
+    pair.publish();
+    pair.lender.end();
+    pair.hear(who, usize::MAX);
+    assert!(!pair.may(Need::Exit));
+
+    pair.exchange(who);
+    assert!(pair.may(Need::Exit));
+}
+
+#[test]
+fn a_stopped_publisher_keeps_what_is_on_loan() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.lender.close(pair.now);
+    assert_eq!((pair.recv(who), pair.recv(who)), (Some(Frame(0)), Some(Goodbye)));
+    assert_eq!(pair.in_use(), [0]);
+    pair.drain(who);
+    assert_eq!(pair.in_use(), []);
+}
+
+#[test]
+fn a_subscriber_that_leaves_keeps_only_the_frames_that_it_holds() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    (0..2).for_each(|_| pair.publish());
+    pair.recv(who);
+    pair.publish();
+    pair.lender.forget_newest();
+    pair.subscribers[who].leave();
+    pair.exchange(who);
+    assert_eq!((pair.in_use(), pair.lender.subscriber_count()), (vec![0], 0));
+}
+
+#[test]
+fn a_frozen_subscriber_misses_old_events_but_not_the_sticky_ones() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    pair.announce("tags", Some("tags"));
+    let count = 3 * limits::QUEUED_EVENTS;
+    (1..=count).for_each(|number| pair.announce(&number.to_string(), None));
+
+    let got = pair.drain(who);
+    assert_eq!(got.len(), limits::QUEUED_EVENTS);
+    assert_eq!((&got[0], got.last()), (&event("tags"), Some(&event(&count.to_string()))));
+    assert_eq!(pair.figures(who).unwrap().dropped_events as usize, count + 1 - got.len());
+}
+
+#[test]
+fn ending_again_and_again_piles_up_little_for_a_subscriber_that_never_reads() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    let large = "x".repeat(limits::MESSAGE_BYTES / 2);
+    for _ in 0..40 {
+        pair.lender.restart(|_| true);
+        pair.announce(&large, None);
+        pair.lender.end();
+    }
+
+    let (id, mut waiting) = (pair.subscribers[who].id, 0);
+    while let Some(len) = pair.lender.transmit(id).map(|(bytes, _)| bytes.len()) {
+        pair.lender.transmitted(id, len);
+        waiting += len;
+    }
+    assert!(waiting <= 3 * limits::QUEUED_BYTES, "{} MiB", waiting >> 20);
+}
+
+#[test]
+fn a_silent_connection_is_refused_when_its_time_is_up() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.connect(4, Latest);
+    assert_eq!(pair.lender.expire(pair.now), Some(limits::HANDSHAKE_TIME));
+    pair.now += limits::HANDSHAKE_TIME;
+    pair.lender.expire(pair.now);
+
+    assert_eq!(pair.recv(who), Some(Got::Refusal("it said nothing for 5s".into())));
+    assert!(pair.lender.is_finished(pair.subscribers[who].id, pair.now));
+}
+
+#[test]
+fn a_subscriber_that_never_unmaps_is_refused_at_the_limit_of_regions() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(1);
+    let id = pair.subscribers[who].id;
+    while pair.lender.subscriber_count() == 1 {
+        let sequence = pair.publish_unfinished();
+        assert!(sequence as usize <= limits::REGIONS);
+        while let Some(len) = pair.lender.transmit(id).map(|(bytes, _)| bytes.len()) {
+            pair.lender.transmitted(id, len);
+        }
+        let release = wire::Release { sequences: vec![sequence], ..Default::default() };
+        pair.lender.handle(id, wire::FromSubscriber::Release(release), pair.now).unwrap();
+        pair.lender.expire(pair.now);
+    }
+    pair.tidy();
+    assert!(pair.notices.iter().any(|it| it.to_string().contains("over 4096 regions")));
+}
