@@ -43,7 +43,11 @@ mod memory;
 mod meta;
 mod os;
 mod pixel;
+#[cfg(not(fuzzing))]
 mod protocol;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod protocol;
 mod publisher;
 mod stats;
 mod stream;
