@@ -10,6 +10,10 @@ use crate::error::require;
 use crate::os::{Received, Socket};
 use crate::{Address, Delivery, Result, SubscriberStats, protocol};
 
+/// How long a dying publisher's socket may outlast its legacy handles, and how often to look.
+pub(super) const DYING_TIME: Duration = Duration::from_secs(1);
+pub(super) const DYING_NAP: Duration = Duration::from_millis(5);
+
 /// What one look at a connection found.
 #[allow(clippy::large_enum_variant, reason = "nearly every item is a frame")]
 pub(super) enum Polled {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::Polled;
+use super::connection::{DYING_NAP, DYING_TIME, Polled};
 use super::frame::{Creditor, Details, Frame, Loan, Mapping};
 use super::link::Link;
 use super::pacer::Pacer;
@@ -22,9 +22,6 @@ use crate::protocol::metas;
 use crate::protocol::wire::{self, FromPublisher};
 use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
 
-/// How long a dying publisher's socket may outlast its legacy handles, and how often to look.
-const DYING_TIME: Duration = Duration::from_secs(1);
-const DYING_NAP: Duration = Duration::from_millis(5);
 /// The most reads for one look at the queue, so that a flood cannot keep us from returning.
 const READS_AT_ONCE: usize = 256;
 

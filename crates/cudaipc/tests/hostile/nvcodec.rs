@@ -1,4 +1,4 @@
-//! A mock of nvcodec's sink. Nothing that it sends gets as far as a GPU.
+//! A mock of nvcodec's sink, which has no memory to give.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -32,9 +32,13 @@ fn frame(size: u32, tail: &[u32]) -> Vec<u8> {
 
 /// A subscriber that has asked the mock for a frame.
 fn asked() -> (Listening, Raw) {
+    asked_after(&config(CAPS))
+}
+
+fn asked_after(config: &[u8]) -> (Listening, Raw) {
     let mut listening = Listening::new(SubscriberOptions::default());
     let sink = listening.accept();
-    sink.send(&config(CAPS));
+    sink.send(config);
     let news = listening.recv().unwrap();
     assert!(matches!(news, Item::Notice(SubscriberNotice::Connected(Delivery::Latest))));
     assert!(listening.subscriber.try_recv().unwrap().is_none());
@@ -108,4 +112,31 @@ fn a_hang_up_that_removes_the_socket_is_the_end() {
     assert!(listening.subscriber.try_recv().unwrap().is_none());
     std::fs::remove_file(listening.address.path().unwrap()).unwrap();
     assert!(matches!(listening.recv().unwrap(), Item::End));
+}
+
+/// A subscriber that has been sent a legacy handle which names nothing.
+fn sent_a_dead_handle() -> (Listening, Raw) {
+    let (listening, sink) = asked_after(&message(1, &[&words(&[42, 0]), CAPS.as_bytes()].concat()));
+    sink.send(&message(3, &[words(&[0, 0, 8, 8, 4, 0, 0, 0, 0]), vec![0; 64 + 8]].concat()));
+    (listening, sink)
+}
+
+#[test]
+fn a_legacy_handle_of_a_sink_that_is_gone_is_not_opened() {
+    let (mut listening, sink) = sent_a_dead_handle();
+    drop(sink);
+    assert!(matches!(listening.recv().unwrap(), Item::Notice(SubscriberNotice::Lost(_))));
+    assert_eq!(listening.subscriber.stats().dropped, 1);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_handle_that_no_gpu_opens_is_an_error_unless_its_sink_then_dies() {
+    let (mut listening, _sink) = sent_a_dead_handle();
+    assert_says(listening.error(), "legacy memory does not work here");
+
+    let (mut listening, sink) = sent_a_dead_handle();
+    assert!(listening.subscriber.try_recv().unwrap().is_none());
+    drop(sink);
+    assert!(matches!(listening.recv().unwrap(), Item::Notice(SubscriberNotice::Lost(_))));
 }

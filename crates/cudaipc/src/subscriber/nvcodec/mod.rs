@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use link::Link;
 
-use super::connection::Polled;
+use super::connection::{DYING_NAP, DYING_TIME, Polled};
 use super::frame::{Creditor, Details, Frame, Loan, Mapping};
 use super::window::{self, FullWindow};
 use super::{Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
@@ -20,7 +20,7 @@ use crate::error::require;
 use crate::memory::{Import, Ticket};
 use crate::os::{self, Received, Socket};
 use crate::protocol::nvcodec::{Handle, Offered, Reader, Said};
-use crate::{Address, Delivery, Error, Result, SubscriberStats, limits};
+use crate::{Address, Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
 
 /// How long a sink that has hung up gets to remove its socket, which shows that it did not crash.
 const STOP_TIME: Duration = Duration::from_millis(500);
@@ -31,6 +31,8 @@ const FILE_INTERVAL: Duration = Duration::from_millis(50);
 
 enum Phase {
     Open(Arc<Link>),
+    /// A legacy handle failed to open at that time, as it does when its sink is dying.
+    Suspected(Arc<Link>, Duration, Option<Error>),
     /// It hung up at that time. A sink that stops says so only to those who are asking for a frame.
     HungUp(Duration),
     /// It may stay for its loans, and would give a new connection its last frame again.
@@ -93,8 +95,16 @@ impl Session {
         stats: &mut SubscriberStats,
     ) -> Result<Polled> {
         self.nap = Some(Duration::ZERO);
+        if let Phase::Suspected(link, since, error) = &mut self.phase {
+            if link.socket.has_hung_up() {
+                self.phase = Phase::HungUp(os::now());
+            } else if let Some(error) = error.take_if(|_| os::now() - *since >= DYING_TIME) {
+                return Err(error);
+            }
+        }
         match &self.phase {
             Phase::Open(link) => return self.converse(&link.clone(), options, stats),
+            Phase::Suspected(..) => self.nap = Some(DYING_NAP),
             Phase::HungUp(_) if self.pid.is_none() => return Ok(Polled::Lost(Loss::Crashed)),
             Phase::HungUp(_) if self.address.path().is_some_and(|path| !path.exists()) => {
                 return Ok(self.end());
@@ -167,22 +177,26 @@ impl Session {
         stats: &mut SubscriberStats,
     ) -> Result<Polled> {
         let Offered { handle, size, format, layout, timing, metas, sequence, missed } = frame;
+        if matches!(handle, Handle::Legacy(_)) && link.socket.has_hung_up() {
+            // It may have freed that memory, and the handle may now name some other.
+            stats.dropped = stats.dropped.saturating_add(missed).saturating_add(1);
+            return Ok(Polled::Nothing);
+        }
         let published = os::now();
         self.full_window = FullWindow::default();
         self.regions += 1;
         link.borrow(self.regions, handle);
         stats.dropped = stats.dropped.saturating_add(missed);
 
-        // A legacy handle dies with the sink's memory, which outlives no connection for sure.
-        let is_void = || matches!(handle, Handle::Legacy(_)) && link.socket.has_hung_up();
-        let import = match (!is_void()).then(|| self.import(handle, size, options)) {
-            Some(Ok(import)) => import,
-            Some(Err(error)) if !is_void() => {
+        let import = match self.import(handle, size, options) {
+            Ok(import) => import,
+            Err(error) => {
                 link.unmapped(self.regions);
-                return Err(error);
-            }
-            _ => {
                 stats.dropped = stats.dropped.saturating_add(1);
+                if !matches!(error, Error::Unsupported { kind: MemoryKind::Legacy, .. }) {
+                    return Err(error);
+                }
+                self.phase = Phase::Suspected(link.clone(), os::now(), Some(error));
                 return Ok(Polled::Nothing);
             }
         };
