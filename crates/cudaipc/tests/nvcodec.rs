@@ -163,7 +163,10 @@ mod gpu {
             ..PublisherOptions::default()
         };
         let _publisher = Publisher::bind(&address, options).unwrap();
-        let _source = Launch::new(&format!("cudaipcsrc address={address} ! fakesink"));
+        // Making one of nvcodec's elements first gives it the short name, whatever is installed.
+        let _source = Launch::new(&format!(
+            "videotestsrc num-buffers=1 ! cudaupload ! fakesink cudaipcsrc address={address} ! fakesink"
+        ));
         let notice = notices.recv_timeout(LIMIT).unwrap();
         assert!(matches!(notice, PublisherNotice::Stranger(_)), "{notice}");
     }
