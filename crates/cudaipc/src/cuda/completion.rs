@@ -66,6 +66,35 @@ impl Completion {
     }
 }
 
+/// Ordering with a caller whose streams are unknown. Both calls break a graph capture that is under
+/// way, and before CUDA 12.5 both block the calling thread.
+impl Stream {
+    /// Puts this stream's later work behind all work now queued in its context.
+    pub fn follow_context(&self) -> Result<(), DriverError> {
+        let context = self.context();
+        let entered = context.enter()?;
+        // SAFETY: the event belongs to the context, which is current.
+        let recorded = Completion::record(context, |driver, event| unsafe {
+            driver.cuCtxRecordEvent(context.as_raw() as Handle, event)
+        });
+        let ordered = recorded.and_then(|work| match work.has_ended() {
+            true => Ok(()),
+            // SAFETY: the stream and the event are alive. The wait outlasts the event's next use.
+            false => unsafe { entered.driver.cuStreamWaitEvent(self.handle, work.event, 0) },
+        });
+        Driver::newer_or_older(ordered, || context.synchronize())
+    }
+
+    /// Puts all later work in its context behind the work now queued on this stream.
+    pub fn lead_context(&self) -> Result<(), DriverError> {
+        let entered = self.context().enter()?;
+        let (context, work) = (self.context().as_raw() as Handle, Completion::of_stream(self)?);
+        // SAFETY: the context and the event are alive. The wait outlasts the event's next use.
+        let ordered = unsafe { entered.driver.cuCtxWaitEvent(context, work.event) };
+        Driver::newer_or_older(ordered, || self.synchronize())
+    }
+}
+
 impl Drop for Completion {
     fn drop(&mut self) {
         self.context.spare_events().lock().push(self.event);

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::fmt;
 
-use cudarc::driver::sys::CUdevice_attribute;
+use cudarc::driver::sys::{CUdevice_attribute, CUpointer_attribute};
 
 use super::driver::Driver;
 use crate::{Error, Result};
@@ -73,6 +73,16 @@ impl Device {
                 list(&all)
             ))
         })
+    }
+
+    /// The GPU whose memory is at `address`.
+    pub fn holding(address: u64) -> Result<Self> {
+        let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32;
+        let mut ordinal = 0u32;
+        let into = (&raw mut ordinal).cast();
+        // SAFETY: this attribute is 32 bits wide, and the driver checks the address.
+        unsafe { Driver::load()?.cuPointerGetAttribute(into, attribute, address) }?;
+        Self::with_ordinal(ordinal)
     }
 
     /// Its number in this process.

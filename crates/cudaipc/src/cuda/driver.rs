@@ -97,6 +97,7 @@ macro_rules! entry_points {
             $(
                 /// # Safety
                 /// The arguments must be what the CUDA documentation asks for.
+                #[allow(clippy::too_many_arguments, reason = "the driver's own signature")]
                 pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), DriverError> {
                     // SAFETY: passed on to the caller.
                     match self.$name.map_or(NOT_FOUND, |call| unsafe { call($($argument),*) }) {
@@ -128,11 +129,13 @@ entry_points! {
     fn cuCtxGetDevice(device: *mut c_int);
     fn cuCtxSynchronize();
     fn cuCtxRecordEvent(context: Handle, event: Handle);
+    fn cuCtxWaitEvent(context: Handle, event: Handle);
 
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamQuery(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
     fn cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint);
 
     fn cuEventCreate(event: *mut Handle, flags: c_uint);
@@ -142,6 +145,14 @@ entry_points! {
 
     fn cuMemcpyAsync(to: u64, from: u64, len: usize, stream: Handle);
     fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: Handle);
+
+    fn cuModuleLoadData(module: *mut Handle, image: *const c_char);
+    fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
+    fn cuLaunchKernel(
+        function: Handle, blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint, threads_x: c_uint,
+        threads_y: c_uint, threads_z: c_uint, shared_bytes: c_uint, stream: Handle,
+        arguments: *mut *mut c_void, extra: *mut *mut c_void
+    );
 
     fn cuMemGetAllocationGranularity(size: *mut usize, of: *const CUmemAllocationProp, kind: c_uint);
     fn cuMemCreate(handle: *mut u64, len: usize, of: *const CUmemAllocationProp, flags: u64);

@@ -72,6 +72,24 @@ pub enum Readers {
     Streams(Vec<Stream>),
 }
 
+impl Readers {
+    /// Drops `value` once this work in `context` has ended, in the background if it has not yet.
+    pub fn then_drop(&self, context: &Context, value: impl Send + 'static) {
+        // Recording fails in a context that has failed, where nothing is running any more.
+        let work: Vec<_> = match self {
+            Readers::Context => {
+                let _entered = context.enter();
+                Completion::of_context(context).into_iter().filter(|it| !it.has_ended()).collect()
+            }
+            // A query from this thread could break a graph capture, so these are not tried here.
+            Readers::Streams(streams) => streams.iter().flat_map(Completion::of_stream).collect(),
+        };
+        if !work.is_empty() {
+            Completion::hold(value, work);
+        }
+    }
+}
+
 /// Everything about a frame but its memory.
 pub(super) struct Details {
     pub format: Arc<Format>,
@@ -218,29 +236,14 @@ impl Frame {
         self.readers = Readers::Streams(Vec::new());
         self.loan.iter_mut().for_each(|loan| loan.latency = None);
     }
-
-    /// The work that must end before the loan goes back.
-    fn unfinished_work(&self) -> Vec<Completion> {
-        let Some(context) = self.context() else { return Vec::new() };
-        // Recording fails in a context that has failed, where nothing is running any more.
-        match &self.readers {
-            Readers::Context => {
-                let _entered = context.enter();
-                Completion::of_context(context).into_iter().filter(|it| !it.has_ended()).collect()
-            }
-            // A query from this thread could break a graph capture, so these are not tried here.
-            Readers::Streams(streams) => streams.iter().flat_map(Completion::of_stream).collect(),
-        }
-    }
 }
 
 impl Drop for Frame {
     fn drop(&mut self) {
-        let work = self.unfinished_work();
         let loan = self.loan.take().expect("present until dropped");
         loan.mapping.receipt.creditor.let_go();
-        if !work.is_empty() {
-            Completion::hold(loan, work);
+        if let Some(context) = loan.mapping.import.context.clone() {
+            self.readers.then_drop(&context, loan);
         }
     }
 }
