@@ -1,0 +1,107 @@
+"""No user code here synchronizes, and every result is right all the same."""
+
+import pytest
+from support import PATIENCE, held, output_of, wait_until
+
+import cudaipc
+
+pytestmark = pytest.mark.gpu
+
+FRAMES, PARTS, PART = 10_000, 4, 1 << 16
+
+
+def send_slow_cats(address):
+    import torch
+
+    side = torch.cuda.Stream()
+    with cudaipc.Publisher(address, delivery="lossless") as publisher:
+        publisher.wait_for_subscribers(timeout=PATIENCE)
+        for number in range(FRAMES):
+            with torch.cuda.stream(side):
+                part = torch.full((PART,), number, dtype=torch.int32, device="cuda")
+                torch.cuda._sleep(500_000)
+                result = torch.cat([part] * PARTS)
+            publisher.send(result)
+            result.fill_(-1)
+            result.record_stream(torch.cuda.current_stream())
+        print(publisher.stats().fenced)
+
+
+def test_numba_gets_ten_thousand_slow_results_from_a_side_stream(address, start):
+    producer = start(send_slow_cats, address)
+    pytest.importorskip("torch")
+    cuda, numpy = pytest.importorskip("numba.cuda"), pytest.importorskip("numpy")
+
+    @cuda.jit
+    def count_right(values, number, counts):
+        right = 0
+        for index in range(cuda.grid(1), values.size, cuda.gridsize(1)):
+            right += values[index] == number
+        cuda.atomic.add(counts, number, right)
+
+    counts, stream = cuda.to_device(numpy.zeros(FRAMES, "int32")), cuda.stream()
+    with cudaipc.Subscriber(address, timeout=PATIENCE) as frames:
+        for frame in frames:
+            count_right[16, 256, stream](frame, frame.sequence, counts)
+        assert frames.stats().copies == {}
+    stream.synchronize()
+    assert (counts.copy_to_host() == PARTS * PART).sum() == FRAMES
+    assert int(output_of(producer)) > FRAMES // 2, "most frames should be sent while unfinished"
+
+
+def send_numbers(address, count):
+    import numpy
+
+    with cudaipc.Publisher(address, delivery="lossless", memory="mmap") as publisher:
+        publisher.wait_for_subscribers(timeout=PATIENCE)
+        for number in range(count):
+            publisher.send(numpy.full(1024, number))
+
+
+@pytest.mark.parametrize("streams", ["any", "the right one", "none, which is a lie"])
+def test_the_loan_waits_for_a_slow_read_on_a_stream_that_dlpack_never_saw(address, start, streams):
+    torch = pytest.importorskip("torch")
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        results = torch.zeros(30, 1024, dtype=torch.int64, device="cuda")
+    named = {"any": None, "the right one": [side]}.get(streams, [])
+    start(send_numbers, address, len(results))
+    with cudaipc.Subscriber(address, timeout=PATIENCE, buffer_size=4, streams=named) as frames:
+        for frame in frames:
+            values = torch.from_dlpack(frame)
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(100_000_000)
+                results[frame.sequence].copy_(values)
+    side.synchronize()
+    assert (results[:, 0].tolist() == list(range(30))) == (named != [])
+
+
+def test_a_frame_dropped_during_a_pytorch_capture_breaks_nothing(pair):
+    torch = pytest.importorskip("torch")
+    publisher, frames = pair()
+    total, graph = torch.zeros(4, device="cuda").add_(0), torch.cuda.CUDAGraph()
+    publisher.send(total)
+    image = torch.from_dlpack(frames.receive())
+    with torch.cuda.graph(graph):
+        total.add_(1)
+        del image
+    graph.replay()
+    assert total.tolist() == [1] * 4
+    with pytest.raises(cudaipc.TimedOutError):
+        frames.receive(timeout=0)
+    wait_until(lambda: held(publisher) == 0)
+
+
+def test_a_frame_dropped_during_a_cupy_capture_breaks_nothing(pair):
+    cupy = pytest.importorskip("cupy")
+    publisher, frames = pair()
+    total = cupy.ones(4)
+    total += 1
+    publisher.send(total)
+    image = cupy.asarray(frames.receive())
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        total += 1
+        del image
+        stream.end_capture().launch()
+        assert total.tolist() == [3] * 4
