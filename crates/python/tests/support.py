@@ -53,8 +53,8 @@ def output_of(process):
 
 def has_element(name):
     try:
-        command = ["gst-inspect-1.0", "--exists", name]
-        return subprocess.run(command, timeout=PATIENCE).returncode == 0
+        command = ["gst-inspect-1.0", name]
+        return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
     except FileNotFoundError:
         return False
 

@@ -16,7 +16,9 @@ def test_a_pipeline_sends_the_format_that_is_asked_for(address, launch):
     wanted = {"format": "RGBP", "width": 30, "height": 20}
     with cudaipc.Subscriber(address, timeout=PATIENCE, **wanted) as frames:
         received = list(frames)
-    assert [frame.pts for frame in received] == [n * 10**9 // 30 for n in range(5)]
+    # A frame that was under way before the pipeline heard the wish is dropped, and counted.
+    numbers = range(received[0].dropped, 5)
+    assert [frame.pts for frame in received] == [n * 10**9 // 30 for n in numbers]
     red = np.broadcast_to(np.array([255, 0, 0])[:, None, None], (3, 20, 30))
     assert all(np.array_equal(np.from_dlpack(frame), red) for frame in received)
     output_of(producer)
@@ -75,7 +77,7 @@ def test_a_decoded_file_gives_a_model_the_same_outputs_in_another_process(
     images = torch.frombuffer(bytearray(raw), dtype=torch.uint8).reshape(-1, 3, 640, 640)
     expected = torch.cat([infer(image.cuda()) for image in images])
 
-    producer = launch(f"{decode} ! {SINK}{address} allow-copy=false")
+    producer = launch(f"{decode} ! {caps} ! {SINK}{address} allow-copy=false")
     wanted = {"format": "RGBP", "width": 640, "height": 640}
     with cudaipc.Subscriber(address, timeout=PATIENCE, **wanted) as frames:
         outputs = torch.cat([infer(torch.from_dlpack(frame)) for frame in frames])

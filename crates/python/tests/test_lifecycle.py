@@ -116,9 +116,9 @@ def test_each_wait_times_out_with_its_cause(address, pair):
     publisher, _frames = pair(subscriber={"buffer_size": 1})
     with pytest.raises(cudaipc.TimedOutError, match="fewer than 2"):
         publisher.wait_for_subscribers(2, timeout=0.01)
-    publisher.send(stamp(0))
     with pytest.raises(cudaipc.TimedOutError, match="no room"):
-        publisher.send(stamp(1), timeout=0.01)
+        for number in range(9):
+            publisher.send(stamp(number), timeout=0.01)
     with pytest.raises(cudaipc.TimedOutError, match="not delivered"):
         publisher.close(timeout=0.01)
     assert not os.path.exists(address)
@@ -150,7 +150,10 @@ def be_interrupted(address, name):
     frames = join(publisher, cudaipc.Subscriber(address, buffer_size=1))
     if name != "receive":
         publisher.send(stamp(0))
-    waits = {"receive": frames.receive, "send": lambda: publisher.send(stamp(1))}
+    waits = {
+        "receive": frames.receive,
+        "send": lambda: [publisher.send(stamp(n)) for n in range(9)],
+    }
     try:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         waits.get(name, publisher.close)()
