@@ -93,11 +93,9 @@ impl Hub {
 
     pub fn publish(&mut self, ready: Ready) -> Result<u64> {
         let Ready { mut message, format, pool_size, input, lent } = ready;
+        // The producer may be waiting for this memory, with no loan to come back and remind us.
+        let needs_watching = lent.fence.is_some() && (input.is_some() || pool_size.is_some());
         if lent.fence.is_some() {
-            // The producer may be waiting for this memory, with no loan to come back and remind us.
-            if input.is_some() || pool_size.is_some() {
-                self.mailbox.bell.ring();
-            }
             self.unfinished.push(Unfinished { lent: lent.clone(), _input: input });
         }
         let sequence = self.lender.next_sequence();
@@ -109,6 +107,7 @@ impl Hub {
             Ok(bytes) => Arc::new(bytes),
             Err(error) => {
                 self.finished.push(Unfinished { lent, _input: None });
+                self.mailbox.bell.ring();
                 return Err(error);
             }
         };
@@ -122,7 +121,9 @@ impl Hub {
         let can_wait = pool_size.is_none();
         let offer = Offer { sequence, bytes, format, region, fence_page, can_wait, _owner: lent };
         self.flush_after(|lender| lender.offer(offer));
-        self.sweep();
+        if self.sweep().is_some() && needs_watching {
+            self.mailbox.bell.ring();
+        }
         Ok(sequence)
     }
 
