@@ -231,6 +231,10 @@ impl Frame {
         self.loan().mapping.attachments.get()
     }
 
+    pub(super) fn add_missed(&mut self, count: u64) {
+        self.details.missed = self.details.missed.saturating_add(count);
+    }
+
     /// Gives the frame back as one that was never used.
     pub(super) fn skip(mut self) {
         self.readers = Readers::Streams(Vec::new());

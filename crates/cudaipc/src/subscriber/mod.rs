@@ -96,6 +96,8 @@ pub struct Subscriber {
     search: Option<Search>,
     /// The stream has ended, so losing its publisher is no news.
     has_ended: bool,
+    /// Frames given back unused, and those missed before them, since the last one that was used.
+    skipped: u64,
     stats: SubscriberStats,
     interrupter: Interrupter,
 }
@@ -124,6 +126,7 @@ impl Subscriber {
             connection: None,
             search: None,
             has_ended: false,
+            skipped: 0,
             stats: SubscriberStats::default(),
             interrupter: Interrupter::new()?,
         })
@@ -168,8 +171,8 @@ impl Subscriber {
         match connection.poll(&self.options, &mut self.stats)? {
             Polled::Nothing if self.search.is_some() => self.keep_searching(now),
             Polled::Nothing => Ok(None),
-            Polled::Item(item) => {
-                self.note(&item);
+            Polled::Item(mut item) => {
+                self.note(&mut item);
                 match item {
                     Item::Frame(frame) if !self.options.accepts.allows(frame.format()) => {
                         self.decline(frame).map(|()| None)
@@ -184,7 +187,7 @@ impl Subscriber {
         }
     }
 
-    fn note(&mut self, item: &Item) {
+    fn note(&mut self, item: &mut Item) {
         match item {
             Item::Notice(SubscriberNotice::Connected(_)) => {
                 (self.search, self.has_ended) = (None, false);
@@ -192,6 +195,7 @@ impl Subscriber {
             }
             Item::Frame(frame) => {
                 self.has_ended = false;
+                frame.add_missed(std::mem::take(&mut self.skipped));
                 self.stats.received += 1;
                 self.stats.memory = Some(frame.memory());
             }
@@ -269,6 +273,7 @@ impl Subscriber {
     pub fn skip(&mut self, frame: Frame) {
         self.stats.dropped = self.stats.dropped.saturating_add(1);
         self.stats.received = self.stats.received.saturating_sub(1);
+        self.skipped = self.skipped.saturating_add(frame.missed()).saturating_add(1);
         frame.skip();
     }
 
