@@ -9,7 +9,7 @@ PLUGIN := gst-plugin-cudaipc
 
 export OUT
 .NOTPARALLEL:
-.PHONY: build demo test lint bench soak wheel header install uninstall deb help
+.PHONY: build demo test lint bench soak wheel gpu-pack header install uninstall deb help
 .PHONY: test-rust test-python test-gstreamer test-soak test-packages test-aarch64
 
 build: ## Build the plugin, the command and the C library into target/release
@@ -67,6 +67,10 @@ bench soak: build ## Run the benchmark or the soak test, with ARGS
 wheel: $(VENV)/ready ## Build the Python wheel into target/wheels
 	rm -f target/wheels/cudaipc-*.whl
 	$(VENV)/bin/maturin build --locked --profile $(PROFILE) --out target/wheels
+
+gpu-pack: ## Pack the GPU tests, the soak and the benchmark for a host with no Rust
+	@scripts/need build run test
+	@scripts/pack-gpu
 
 header: ## Generate crates/capi/include/cudaipc.h again
 	CUDAIPC_WRITE_HEADER=1 $(CARGO) test -p cudaipc-capi --test header
