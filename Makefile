@@ -30,10 +30,10 @@ test-rust: ## Test every crate, on the installed GStreamer
 		set -x; $(CARGO) test --workspace --tests -- --ignored namespaces --skip gpu; \
 	else echo "Skipped the tests across namespaces and users: they need root and unshare."; fi
 
-test-python: build wheel ## Test the wheel, installed
+test-python: build wheel ## Test the wheel, installed, and the docs
 	@scripts/need run
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps target/wheels/cudaipc-*.whl
-	GST_PLUGIN_PATH=$$(scripts/plugin-path) $(VENV)/bin/pytest crates/python/tests
+	GST_PLUGIN_PATH=$$(scripts/plugin-path) $(VENV)/bin/pytest crates/python/tests tests/docs
 
 test-gstreamer: build ## Test the plugin on the oldest and newest GStreamer
 	scripts/check_symbols.py 1.16 $(OUT)/libgstrscudaipc.so
