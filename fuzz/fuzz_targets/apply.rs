@@ -13,7 +13,7 @@ static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 });
 
 /// Each meta with the fields that it must have before anything else of it is read.
-const METAS: [(&str, &[&str]); 8] = [
+const METAS: [(&str, &[&str]); 9] = [
     ("region-of-interest", &["x", "y", "width", "height"]),
     ("crop", &["x", "y", "width", "height"]),
     ("timecode", &["hours", "minutes", "seconds", "frames", "fps"]),
@@ -21,6 +21,7 @@ const METAS: [(&str, &[&str]); 8] = [
     ("reference-timestamp", &["reference", "timestamp"]),
     ("analytics", &["detections"]),
     ("serialized", &["name", "version", "data"]),
+    ("sei-user-data", &["uuid", "data"]),
     ("custom", &[]),
 ];
 
