@@ -1,0 +1,159 @@
+//! What is measured: each scenario's cases, and who takes part in them.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use crate::message::{Clip, Setup, Transport, Work};
+use crate::trial::Measure;
+
+pub const SIZES: [(&str, (u32, u32)); 4] = [
+    ("size-360p", (640, 360)),
+    ("size-1080p", (1920, 1080)),
+    ("size-4k", (3840, 2160)),
+    ("size-8k", (7680, 4320)),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Scenario {
+    /// Handoff and usable latency, for a complete frame and one still being written
+    Latency,
+    /// Handoff with busy-poll
+    BusyPoll,
+    /// CPU time per frame at both ends
+    Cpu,
+    /// Handoff from 360p to 8K
+    Sizes,
+    /// Latency and rate in host memory, beside shmsink
+    Host,
+    /// System calls and heap allocations per frame
+    Calls,
+    /// Unpaced frames per second, to 1 and 8 consumers
+    Rate,
+    /// The CPU cost of waiting for 1 ms of producer work, with 8 subscribers
+    Fence,
+    /// GPU memory, and a pool after a burst
+    Memory,
+    /// The clip through a decoder, alone and to 1 and 8 consumers
+    Decode,
+    /// 64 streams and 32 subscribers, against a tenth of each
+    Scale,
+}
+
+/// One transport in one case.
+pub struct Entry {
+    pub case: &'static str,
+    pub setup: Setup,
+    pub measure: Measure,
+    /// How long a round measures for.
+    pub time: Duration,
+}
+
+impl Entry {
+    /// Memory does not vary from round to round as times do.
+    pub fn needs_rounds(&self) -> bool {
+        !(self.case.starts_with("memory") || self.measure == Measure::Calls)
+    }
+}
+
+impl Scenario {
+    /// Nothing, if the scenario needs a GPU or a clip that is not there.
+    pub fn entries(self, has_gpu: bool, clip: Option<&Clip>) -> Vec<Entry> {
+        use Measure::{Calls, Footprint, Latency, Load, Shrinking};
+        use Transport::{Cudaipc, Floor, Shmsink};
+
+        let ours = &[Cudaipc][..];
+        let pairs = &[ours, &Transport::NVCODEC].concat()[..];
+        let all = &[pairs, &[Floor]].concat()[..];
+        let on_host = &[Cudaipc, Shmsink][..];
+
+        let paced = Setup {
+            transport: Cudaipc,
+            on_gpu: true,
+            size: (1920, 1080),
+            fps: Some(240),
+            work: Work::Nothing,
+            read: false,
+            streams: 1,
+            consumers: 1,
+            busy_poll_us: 0,
+            burst: 0,
+            clip: None,
+        };
+        let complete = Setup { work: Work::Complete, read: true, ..paced.clone() };
+        let unpaced = Setup { fps: None, ..paced.clone() };
+        let camera = Setup { fps: Some(30), work: Work::Pending, ..paced.clone() };
+        let host = |setup: &Setup| Setup { on_gpu: false, ..setup.clone() };
+        let to = |consumers, setup: &Setup| Setup { consumers, ..setup.clone() };
+
+        let mut entries = Vec::new();
+        let mut case = |case, transports: &[Transport], measure, milliseconds, setup: Setup| {
+            let time = Duration::from_millis(milliseconds);
+            for &transport in transports.iter().filter(|_| has_gpu || !setup.on_gpu) {
+                let setup = Setup { transport, ..setup.clone() };
+                entries.push(Entry { case, setup, measure, time });
+            }
+        };
+        match self {
+            Self::Latency => {
+                case("complete", all, Latency, 1250, complete.clone());
+                case(
+                    "being-written",
+                    all,
+                    Latency,
+                    1250,
+                    Setup { work: Work::Pending, ..complete },
+                );
+            }
+            Self::BusyPoll => {
+                case("busy-poll", ours, Latency, 750, Setup { busy_poll_us: 10_000, ..complete });
+            }
+            Self::Cpu => case("cpu", all, Load, 500, paced),
+            Self::Sizes => {
+                for (name, size) in SIZES {
+                    case(name, ours, Latency, 600, Setup { size, ..complete.clone() });
+                }
+            }
+            Self::Host => {
+                case("host-latency", on_host, Latency, 750, host(&complete));
+                case("host-rate", on_host, Load, 400, host(&unpaced));
+            }
+            Self::Calls => {
+                case("calls", all, Calls, 700, paced.clone());
+                case("host-calls", on_host, Calls, 700, host(&paced));
+            }
+            Self::Rate => {
+                case("rate-1", pairs, Load, 400, to(1, &unpaced));
+                case("rate-8", pairs, Load, 400, to(8, &unpaced));
+                // nvcodec's sink never waits, so a flood of frames may only get in its way.
+                let fast = Setup { fps: Some(8000), ..paced };
+                case("rate-1-paced", &Transport::NVCODEC, Load, 400, to(1, &fast));
+                case("rate-8-paced", &Transport::NVCODEC, Load, 400, to(8, &fast));
+            }
+            Self::Fence => {
+                let slow = Setup { work: Work::Long(1000), ..to(8, &paced) };
+                case("fence-1ms", ours, Load, 500, slow);
+                case("fence-none", ours, Load, 500, to(8, &paced));
+            }
+            Self::Memory => {
+                case("memory-1", pairs, Footprint, 200, to(1, &paced));
+                case("memory-8", pairs, Footprint, 200, to(8, &paced));
+                case("memory-burst", ours, Shrinking, 0, Setup { burst: 32, ..camera });
+            }
+            Self::Decode if clip.is_some() => {
+                let decoded = Setup { clip: clip.cloned(), ..unpaced };
+                case("decode-1", &[Transport::None], Measure::Clip, 0, to(0, &decoded));
+                case("decode-1", ours, Measure::Clip, 0, to(1, &decoded));
+                case("decode-8", ours, Measure::Clip, 0, to(8, &decoded));
+            }
+            Self::Decode => {}
+            Self::Scale => {
+                case("streams-6", ours, Footprint, 700, Setup { streams: 6, ..to(4, &camera) });
+                case("streams-64", ours, Footprint, 700, Setup { streams: 64, ..to(4, &camera) });
+                case("subscribers-3", ours, Footprint, 700, to(3, &camera));
+                case("subscribers-32", ours, Footprint, 700, to(32, &camera));
+            }
+        }
+        entries
+    }
+}

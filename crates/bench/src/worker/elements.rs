@@ -1,0 +1,119 @@
+//! Each transport's elements, set to their best, and the pipeline that holds one.
+
+use anyhow::{Context, Result, bail, ensure};
+use gst::prelude::*;
+
+use super::Stream;
+use crate::message::Transport;
+
+const OUR_PLUGIN: &str = "rscudaipc";
+pub const CUDA_CAPS: &str = "video/x-raw(memory:CUDAMemory)";
+
+/// Loads the plugins ahead of the trials. One that is missing fails the trials that need it.
+pub fn load(has_gpu: bool) {
+    let ours = gst::Plugin::load_by_name(OUR_PLUGIN);
+    if ours.is_err() && has_gpu {
+        let _ = gst::Plugin::load_by_name("nvcodec");
+    }
+}
+
+/// Makes an element, and checks where it came from: two plugins have a `cudaipcsink`.
+fn make(plugin: &str, description: &str) -> Result<gst::Element> {
+    let element = gst::parse::launch(description)
+        .with_context(|| format!("is the {plugin} plugin on GST_PLUGIN_PATH?"))?;
+    let maker = element.factory().and_then(|factory| factory.plugin_name()).unwrap_or_default();
+    ensure!(maker == plugin, "{description} came from the plugin {maker}, and not {plugin}");
+    ensure!(
+        plugin != "nvcodec" || gst::Registry::get().find_plugin(OUR_PLUGIN).is_none(),
+        "nvcodec is measured only in processes that cannot see {OUR_PLUGIN}: take that out of \
+         GStreamer's own directories, and give it on GST_PLUGIN_PATH"
+    );
+    Ok(element)
+}
+
+pub fn sink(stream: &Stream) -> Result<gst::Element> {
+    let (setup, address) = (&stream.setup, stream.address.display());
+    let nvcodec = |mode| ("nvcodec", format!("cudaipcsink address=\"{address}\" ipc-mode={mode}"));
+    let (plugin, description) = match setup.transport {
+        Transport::Cudaipc => {
+            let delivery = if setup.fps.is_some() { "latest" } else { "lossless" };
+            let options = format!("delivery={delivery} wait-for-subscribers={}", setup.consumers);
+            (OUR_PLUGIN, format!("rscudaipcsink address=\"{address}\" {options}"))
+        }
+        Transport::NvcodecLegacyCopy | Transport::NvcodecLegacyImport => nvcodec("legacy"),
+        Transport::NvcodecMmap => nvcodec("mmap"),
+        // Room for the whole pool, so that it never copies.
+        Transport::Shmsink => {
+            let bytes = (super::producer::HOST_POOL + 1) * setup.size.0 * setup.size.1 * 2;
+            ("shm", format!("shmsink socket-path=\"{address}\" shm-size={bytes}"))
+        }
+        Transport::None => ("coreelements", "fakesink".into()),
+        Transport::Floor => bail!("the floor has no elements"),
+    };
+    make(plugin, &format!("{description} sync=false async=false"))
+}
+
+pub fn source(stream: &Stream) -> Result<gst::Element> {
+    let (setup, address) = (&stream.setup, stream.address.display());
+    let nvcodec =
+        |mode| make("nvcodec", &format!("cudaipcsrc address=\"{address}\" io-mode={mode}"));
+    match setup.transport {
+        Transport::Cudaipc => make(
+            OUR_PLUGIN,
+            &format!("rscudaipcsrc address=\"{address}\" busy-poll={}", setup.busy_poll_us),
+        ),
+        Transport::NvcodecLegacyCopy => nvcodec("copy"),
+        Transport::NvcodecLegacyImport | Transport::NvcodecMmap => nvcodec("import"),
+        Transport::Shmsink => make("shm", &format!("shmsrc socket-path=\"{address}\" is-live=1")),
+        Transport::Floor | Transport::None => bail!("this transport has no source element"),
+    }
+}
+
+/// A pipeline around a transport's element, which stops when dropped.
+pub struct Pipeline {
+    pub bin: gst::Pipeline,
+    element: gst::Element,
+    is_ours: bool,
+    /// A pad with no element, which nothing else keeps alive.
+    pub peer: Option<gst::Pad>,
+}
+
+impl Pipeline {
+    pub fn around(element: &gst::Element, stream: &Stream) -> Result<Self> {
+        let bin = gst::Pipeline::new();
+        bin.add(element)?;
+        stream.gpu.iter().for_each(|gpu| bin.set_context(&gpu.shared));
+        let is_ours = stream.setup.transport == Transport::Cudaipc;
+        Ok(Self { bin, element: element.clone(), is_ours, peer: None })
+    }
+
+    pub fn play(&self) -> Result<()> {
+        let outcome = self.bin.set_state(gst::State::Playing);
+        self.check()?;
+        Ok(outcome.map(drop)?)
+    }
+
+    /// Fails if an element has.
+    pub fn check(&self) -> Result<()> {
+        let message = self.bin.bus().and_then(|bus| bus.pop_filtered(&[gst::MessageType::Error]));
+        match message.as_ref().map(|message| message.view()) {
+            Some(gst::MessageView::Error(error)) => {
+                bail!("{}: {}", error.error(), error.debug().unwrap_or_default())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The counters of our element.
+    pub fn stats(&self) -> Vec<(String, u64)> {
+        let stats = self.is_ours.then(|| self.element.property::<gst::Structure>("stats"));
+        let fields = stats.iter().flat_map(|stats| stats.iter());
+        fields.filter_map(|(name, value)| Some((name.to_string(), value.get().ok()?))).collect()
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        let _ = self.bin.set_state(gst::State::Null);
+    }
+}
