@@ -29,7 +29,8 @@ impl Worker {
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         let (sender, answers) = mpsc::channel();
         std::thread::spawn(move || {
-            let answers = lines.flatten().filter_map(|it| Some(it.split_once(ANSWER)?.1.into()));
+            let answers =
+                lines.map_while(Result::ok).filter_map(|it| Some(it.split_once(ANSWER)?.1.into()));
             answers.into_iter().try_for_each(|answer| sender.send(answer))
         });
         Ok(Self { child, answers })
