@@ -23,9 +23,8 @@ const ROW: usize = 22;
 pub fn draw(report: &Report) -> String {
     let panels = PANELS.iter().filter_map(|&(title, case, name)| {
         let outcomes = report.results.iter().filter(|it| it.case == case);
-        let bars: Vec<_> = outcomes
-            .filter_map(|it| Some((it.transport, report.figure(case, it.transport, name)?)))
-            .collect();
+        let bars: Vec<_> =
+            outcomes.filter_map(|it| Some((it.transport, *it.figures.get(name)?))).collect();
         (!bars.is_empty()).then(|| panel(title, &bars))
     });
     let place = |(index, panel): (usize, String)| {

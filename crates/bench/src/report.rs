@@ -69,12 +69,9 @@ impl Report {
             .with_context(|| format!("cannot write {}", file.display()))
     }
 
-    /// Where a rate was also tried with a paced producer, this is the better of the two.
     pub fn figure(&self, case: &str, transport: Transport, name: &str) -> Option<f64> {
-        let is_of_case = |it: &&Outcome| it.case.trim_end_matches("-paced") == case;
-        let outcomes =
-            self.results.iter().filter(is_of_case).filter(|it| it.transport == transport);
-        outcomes.filter_map(|it| it.figures.get(name).copied()).reduce(f64::max)
+        let outcome = self.results.iter().find(|it| it.case == case && it.transport == transport);
+        outcome?.figures.get(name).copied()
     }
 
     /// The card and the versions, in a line.

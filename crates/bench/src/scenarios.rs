@@ -123,12 +123,13 @@ impl Scenario {
                 case("host-calls", on_host, Calls, 700, host(&paced));
             }
             Self::Rate => {
-                case("rate-1", pairs, Load, 400, to(1, &unpaced));
-                case("rate-8", pairs, Load, 400, to(8, &unpaced));
-                // nvcodec's sink never waits, so a flood of frames may only get in its way.
-                let fast = Setup { fps: Some(8000), ..paced };
-                case("rate-1-paced", &Transport::NVCODEC, Load, 400, to(1, &fast));
-                case("rate-8-paced", &Transport::NVCODEC, Load, 400, to(8, &fast));
+                // nvcodec's sink never waits, and a flood of frames starves its server thread. So it
+                // is offered only a few times more than it can deliver.
+                let fast = Setup { fps: Some(10_000), ..paced };
+                for (name, consumers) in [("rate-1", 1), ("rate-8", 8)] {
+                    case(name, ours, Load, 500, to(consumers, &unpaced));
+                    case(name, &Transport::NVCODEC, Load, 500, to(consumers, &fast));
+                }
             }
             Self::Fence => {
                 let slow = Setup { work: Work::Long(1000), ..to(8, &paced) };

@@ -49,7 +49,7 @@ impl Trial<'_> {
         ask_all::<()>(self.consumers(), &Request::Consume(self.setup.clone(), directory.into()))?;
         let warm_up =
             self.setup.fps.map_or(20, |fps| (fps / 12).clamp(5, 20)) + self.setup.burst as u32;
-        ensure!(self.await_frames(warm_up.into(), WARM_UP_LIMIT)?, "too few frames arrive");
+        self.await_frames(warm_up.into())?;
 
         let start = cudaipc::now();
         match measure {
@@ -86,21 +86,26 @@ impl Trial<'_> {
         self.figures.insert(name.into(), value);
     }
 
-    fn await_frames(&self, count: u64, limit: Duration) -> Result<bool> {
-        let arrived = ask_all::<bool>(self.consumers(), &Request::AwaitFrames(count, limit))?;
+    fn await_frames(&self, count: u64) -> Result<()> {
+        let arrived =
+            ask_all::<bool>(self.consumers(), &Request::AwaitFrames(count, WARM_UP_LIMIT))?;
         // A producer's failure says more than that nothing came.
         self.producer().ask::<bool>(&Request::AwaitFrames(0, Duration::ZERO))?;
-        Ok(!arrived.contains(&false))
+        ensure!(!arrived.contains(&false), "under {count} frames came in {WARM_UP_LIMIT:?}");
+        Ok(())
     }
 
     /// Stops the frames, and gives what the producer and each consumer saw.
     fn finish(&mut self) -> Result<(Account, Vec<Account>)> {
         let sent: Account = self.producer().ask(&Request::Halt)?;
         let is_ours = self.setup.transport == Transport::Cudaipc;
-        if is_ours && self.setup.streams == 1 {
-            self.await_frames(sent.frames, DRAIN_LIMIT)?;
-        } else if is_ours {
-            sleep(DRAIN_LIMIT / 5);
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        while is_ours && Instant::now() < deadline {
+            let usage: Vec<Usage> = ask_all(self.consumers(), &Request::Usage)?;
+            if usage.iter().all(|it| it.frames >= sent.frames) {
+                break;
+            }
+            sleep(Duration::from_millis(5));
         }
         let received: Vec<Account> = ask_all(self.consumers(), &Request::Halt)?;
         ask_all::<()>(self.workers, &Request::Close)?;

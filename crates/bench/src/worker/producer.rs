@@ -88,11 +88,11 @@ pub fn decode(stream: Stream) -> Result<End> {
     let (file, decoder) = (clip.file.display(), &clip.decoder);
     let decoder = format!(
         "filesrc location=\"{file}\" ! qtdemux ! h264parse ! {decoder} ! \
-         capsfilter caps=\"{CUDA_CAPS}\""
+         capsfilter name=last caps=\"{CUDA_CAPS}\""
     );
-    let decoder = gst::parse::bin_from_description(&decoder, true)?;
+    let decoder = gst::parse::bin_from_description(&decoder, false)?;
     pipeline.bin.add(&decoder)?;
-    decoder.link(&sink)?;
+    decoder.by_name("last").context("the decoder is not complete")?.link(&sink)?;
 
     let tally = Tally::new(&stream.setup);
     let for_probe = tally.clone();
