@@ -1,5 +1,7 @@
 //! Feeds a sink element, with made-up frames or from a decoder.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use gst::prelude::*;
 
@@ -27,8 +29,10 @@ pub fn produce(stream: Stream) -> Result<End> {
         for buffer in burst.collect::<Result<Vec<_>, _>>()? {
             tally.frame(|| Ok(pad.push(buffer).map(|_| 0)?))?;
         }
+        let start = Instant::now();
         tally.pace(&stream, |number| {
             let mut buffer = pool.acquire_buffer(None)?;
+            buffer.make_mut().set_pts(gst::ClockTime::try_from(start.elapsed())?);
             write(buffer.make_mut(), number, &stream)?;
             tally.frame(|| Ok(pad.push(buffer).map(|_| number)?))
         })?;
