@@ -66,7 +66,7 @@ pub struct Intake {
     copies: Option<(Arc<cudaipc::Format>, Pool)>,
     exports: Exports,
     /// The last buffer's pool, and the limit on its size.
-    upstream_pool: Option<(glib::WeakRef<gst::BufferPool>, Option<u32>)>,
+    upstream_pool: Option<(gst::BufferPool, Option<u32>)>,
 }
 
 impl Intake {
@@ -205,12 +205,14 @@ impl Intake {
 
     fn size_of_pool(&mut self, buffer: &gst::Buffer) -> Option<u32> {
         // SAFETY: the field is public, and a buffer holds a reference to its pool.
-        let pool: Option<gst::BufferPool> =
-            unsafe { glib::translate::from_glib_none((*buffer.as_ptr()).pool) };
-        let pool = pool?;
-        if self.upstream_pool.as_ref().is_none_or(|(known, _)| *known != pool) {
+        let pool = unsafe { (*buffer.as_ptr()).pool };
+        if self.upstream_pool.as_ref().is_none_or(|(known, _)| known.as_ptr() != pool) {
+            self.upstream_pool = None;
+            // SAFETY: as above. It may be null.
+            let pool: Option<gst::BufferPool> = unsafe { glib::translate::from_glib_none(pool) };
+            let pool = pool?;
             let limit = pool.config().params().map(|(.., limit)| limit).filter(|limit| *limit > 0);
-            self.upstream_pool = Some((pool.downgrade(), limit));
+            self.upstream_pool = Some((pool, limit));
         }
         self.upstream_pool.as_ref()?.1
     }
