@@ -107,6 +107,8 @@ pub fn to_text(caps: &gst::CapsRef) -> String {
 #[derive(Clone, Debug)]
 pub struct Picture {
     pub caps: gst::Caps,
+    /// The memory that the caps name.
+    pub feature: Feature,
     pub info: VideoInfo,
     pub format: Arc<Format>,
 }
@@ -121,7 +123,7 @@ impl Picture {
             caps: to_text(caps),
         };
         let format = Arc::new(Format::described(video, extents(&info))?);
-        Ok(Self { caps: caps.clone(), info, format })
+        Ok(Self { caps: caps.clone(), feature: Feature::of(caps), info, format })
     }
 
     /// In system memory. Only the format's planes have been checked against the frame's region, so
@@ -142,7 +144,7 @@ impl Picture {
         if extents(&info) != format.extents() {
             return Err(wrong());
         }
-        Ok(Self { caps, info, format: format.clone() })
+        Ok(Self { caps, feature: Feature::System, info, format: format.clone() })
     }
 
     /// The layout that elements assume where there is no video meta.

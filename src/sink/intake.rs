@@ -130,7 +130,7 @@ impl Intake {
         contexts: &Contexts,
         pad: &gst::Pad,
     ) -> Result<Option<gst::BufferPool>> {
-        let context = match Feature::of(&picture.caps) {
+        let context = match picture.feature {
             Feature::Cuda if gstcuda::can_wrap() => {
                 Some(contexts.ensure(pad, chosen_device(self.settings.device_id)?)?)
             }
@@ -153,7 +153,7 @@ impl Intake {
     ) -> Result<Outgoing> {
         let pool_size = self.size_of_pool(buffer);
         let may_export = self.settings.ipc_mode == IpcMode::Legacy;
-        let feature = Feature::of(&picture.caps);
+        let feature = picture.feature;
         if feature == Feature::Nvmm {
             let input = self.nvmm_input(buffer, picture, pool_size)?;
             self.lend_or_copy(publisher, buffer, picture, input)

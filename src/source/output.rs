@@ -141,7 +141,7 @@ impl Output {
         device: Option<Device>,
     ) -> Result<Self> {
         // Elements such as cudadownload also learn from this query what is downstream of them.
-        let feature = Feature::of(&picture.caps);
+        let feature = picture.feature;
         let mut query = gst::query::Allocation::new(Some(&picture.caps), feature == Feature::Nvmm);
         let has_video_meta = pad.peer_query(&mut query)
             && query.find_allocation_meta::<gst_video::VideoMeta>().is_some();

@@ -229,7 +229,7 @@ impl Stream {
             self.downstream.set_caps(source.upcast_ref(), &caps)?;
             let device = self.device.or(frame.context().map(Context::device));
             let output = Output::new(
-                Picture { caps, ..picture },
+                Picture { feature: Feature::of(&caps), caps, ..picture },
                 self.io_mode,
                 pad,
                 &source.imp().contexts,
