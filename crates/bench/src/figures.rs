@@ -28,7 +28,7 @@ pub fn summary(rounds: &[Figures]) -> Figures {
         values.entry(name.clone()).or_default().push(*value);
     }
     let sum_up = |(name, mut values): (String, Vec<f64>)| {
-        let is_loss = name == "dropped" || name == "copied";
+        let is_loss = name.starts_with("dropped") || name == "copied";
         (name, if is_loss { values.iter().sum() } else { percentile(&mut values, 0.5) })
     };
     values.into_iter().map(sum_up).collect()

@@ -1,6 +1,5 @@
 //! What the coordinator and its workers say to each other, as one line of JSON each.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -99,6 +98,8 @@ pub enum Request {
     Usage,
     /// Answers with the [`Memory`].
     Memory,
+    /// Answers with that counter of our elements' `stats`, summed over the streams.
+    Counter(String),
     /// Makes no more frames, and answers with the [`Account`].
     Halt,
     Close,
@@ -131,8 +132,6 @@ pub struct Memory {
     /// The bytes in use on the whole GPU, by every process.
     pub gpu: u64,
     pub heap: u64,
-    /// The bytes in the regions of this process's sinks.
-    pub regions: u64,
 }
 
 /// When a frame was at one end.
@@ -150,6 +149,4 @@ pub struct Stamp {
 pub struct Account {
     pub frames: u64,
     pub stamps: Vec<Stamp>,
-    /// The counters of our elements' `stats`, summed over the streams.
-    pub stats: BTreeMap<String, u64>,
 }

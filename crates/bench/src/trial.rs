@@ -51,6 +51,13 @@ impl Trial<'_> {
             self.setup.fps.map_or(20, |fps| (fps / 12).clamp(5, 20)) + self.setup.burst as u32;
         self.await_frames(warm_up.into())?;
 
+        // Under `latest` delivery, a subscriber may skip frames while it first maps the regions.
+        let may_skip = self.setup.transport == Transport::Cudaipc && self.setup.fps.is_some();
+        let dropped_at_start = if may_skip { counter(self.consumers(), "dropped")? } else { 0.0 };
+        if dropped_at_start > 0.0 {
+            self.note("dropped_at_start", dropped_at_start);
+        }
+
         let start = cudaipc::now();
         match measure {
             Measure::Latency => sleep(time),
@@ -62,7 +69,7 @@ impl Trial<'_> {
         }
         let window = start..cudaipc::now();
 
-        let (sent, received) = self.finish()?;
+        let (sent, received) = self.finish(dropped_at_start)?;
         if measure == Measure::Latency {
             self.figures.extend(figures::latencies(&sent.stamps, &received[0].stamps, window)?);
         }
@@ -96,7 +103,7 @@ impl Trial<'_> {
     }
 
     /// Stops the frames, and gives what the producer and each consumer saw.
-    fn finish(&mut self) -> Result<(Account, Vec<Account>)> {
+    fn finish(&mut self, dropped_at_start: f64) -> Result<(Account, Vec<Account>)> {
         let sent: Account = self.producer().ask(&Request::Halt)?;
         let is_ours = self.setup.transport == Transport::Cudaipc;
         let deadline = Instant::now() + DRAIN_LIMIT;
@@ -108,18 +115,18 @@ impl Trial<'_> {
             sleep(Duration::from_millis(5));
         }
         let received: Vec<Account> = ask_all(self.consumers(), &Request::Halt)?;
-        ask_all::<()>(self.workers, &Request::Close)?;
 
         // Only our sink can wait for its subscribers, so only there does every frame count.
         if is_ours {
-            let missing = received.iter().map(|it| sent.frames.abs_diff(it.frames));
-            self.note("dropped", missing.sum::<u64>() as f64);
-            let copies = received.iter().chain([&sent]).filter_map(|it| it.stats.get("copied"));
-            self.note("copied", copies.sum::<u64>() as f64);
-            if let Some(&fenced) = sent.stats.get("fenced").filter(|count| **count > 0) {
-                self.note("fenced_percent", 100.0 * fenced as f64 / sent.frames as f64);
+            let missing = received.iter().map(|it| sent.frames.abs_diff(it.frames)).sum::<u64>();
+            self.note("dropped", missing as f64 - dropped_at_start);
+            self.note("copied", counter(self.workers, "copied")?);
+            let fenced = counter(&self.workers[..1], "fenced")?;
+            if fenced > 0.0 {
+                self.note("fenced_percent", 100.0 * fenced / sent.frames as f64);
             }
         }
+        ask_all::<()>(self.workers, &Request::Close)?;
         Ok((sent, received))
     }
 
@@ -194,7 +201,7 @@ impl Trial<'_> {
         self.note("gpu_mib", gpu);
         self.note("heap_mib", (heap(&busy) - heap(idle)) / MIB);
         if self.setup.transport == Transport::Cudaipc {
-            let pool = busy[0].regions as f64 / MIB;
+            let pool = counter(&self.workers[..1], "region-bytes")? / MIB;
             self.note("pool_mib", pool);
             self.note("consumer_gpu_mib", (gpu - pool) / self.setup.consumers as f64);
         }
@@ -215,6 +222,10 @@ impl Trial<'_> {
         self.note("peak_gpu_mib", gpu_mib(&peak, &idle[0]));
         Ok(())
     }
+}
+
+fn counter(workers: &[Worker], name: &str) -> Result<f64> {
+    Ok(ask_all::<f64>(workers, &Request::Counter(name.into()))?.iter().sum())
 }
 
 fn fps(usage: &Usage) -> f64 {

@@ -73,7 +73,6 @@ pub fn source(stream: &Stream) -> Result<gst::Element> {
 pub struct Pipeline {
     pub bin: gst::Pipeline,
     element: gst::Element,
-    is_ours: bool,
     /// A pad with no element, which nothing else keeps alive.
     pub peer: Option<gst::Pad>,
 }
@@ -83,8 +82,7 @@ impl Pipeline {
         let bin = gst::Pipeline::new();
         bin.add(element)?;
         stream.gpu.iter().for_each(|gpu| bin.set_context(&gpu.shared));
-        let is_ours = stream.setup.transport == Transport::Cudaipc;
-        Ok(Self { bin, element: element.clone(), is_ours, peer: None })
+        Ok(Self { bin, element: element.clone(), peer: None })
     }
 
     pub fn play(&self) -> Result<()> {
@@ -104,11 +102,9 @@ impl Pipeline {
         }
     }
 
-    /// The counters of our element.
-    pub fn stats(&self) -> Vec<(String, u64)> {
-        let stats = self.is_ours.then(|| self.element.property::<gst::Structure>("stats"));
-        let fields = stats.iter().flat_map(|stats| stats.iter());
-        fields.filter_map(|(name, value)| Some((name.to_string(), value.get().ok()?))).collect()
+    /// A field of the element's `stats`.
+    pub fn counter(&self, name: &str) -> Result<u64> {
+        Ok(self.element.property::<gst::Structure>("stats").get(name)?)
     }
 }
 

@@ -103,8 +103,11 @@ impl Worker {
             Request::Memory => json!(Memory {
                 gpu: self.gpu.map_or(Ok(0), Gpu::used_bytes)?,
                 heap: heap::used_bytes(),
-                regions: self.stats().filter(|it| it.0 == "region-bytes").map(|it| it.1).sum(),
             }),
+            Request::Counter(name) => {
+                let pipelines = self.ends.iter().flat_map(|end| &end.pipeline);
+                json!(pipelines.map(|it| it.counter(&name)).sum::<Result<u64>>()?)
+            }
             Request::Halt => json!(self.halt()?),
             Request::Close => json!(self.ends.clear()),
         })
@@ -136,10 +139,6 @@ impl Worker {
         }
     }
 
-    fn stats(&self) -> impl Iterator<Item = (String, u64)> {
-        self.ends.iter().flat_map(|end| &end.pipeline).flat_map(Pipeline::stats)
-    }
-
     fn halt(&mut self) -> Result<Account> {
         self.ends.iter().for_each(|end| end.tally.halt());
         let mut account = Account::default();
@@ -148,9 +147,6 @@ impl Worker {
             end.check()?;
             account.frames += end.tally.frames();
             account.stamps.extend(end.tally.take_stamps());
-        }
-        for (name, count) in self.stats() {
-            *account.stats.entry(name).or_default() += count;
         }
         Ok(account)
     }
