@@ -27,6 +27,8 @@ use tally::Tally;
 
 /// Marks an answer, since libraries may print too.
 pub const ANSWER: &str = "answer: ";
+/// Streams start one after another, as cameras do.
+const STREAM_SPACING: Duration = Duration::from_millis(10);
 
 /// This process's end of one stream.
 struct End {
@@ -121,6 +123,9 @@ impl Worker {
     ) -> Result<()> {
         let gpu = setup.on_gpu.then(|| self.gpu.context("this worker has no GPU")).transpose()?;
         for index in 0..setup.streams {
+            if index > 0 {
+                std::thread::sleep(STREAM_SPACING);
+            }
             let address = crate::message::address(directory, index);
             self.ends.push(start(Stream { setup: setup.clone(), index, address, gpu })?);
         }
