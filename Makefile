@@ -57,6 +57,7 @@ lint: $(VENV)/ready ## Check formatting, lints and types
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/mypy scripts meson-pipelines
 	grep -rlIE '^#!/.*sh$$' .ci scripts meson-pipelines | xargs shellcheck --external-sources
 
 bench soak: build ## Run the benchmark or the soak test, with ARGS

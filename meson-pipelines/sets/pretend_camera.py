@@ -3,13 +3,13 @@
 
 import argparse
 
-import gi
+import gi  # type: ignore[import-not-found]
 
 
 def main() -> None:
     """Serves until it is killed."""
     gi.require_versions({"Gst": "1.0", "GstRtspServer": "1.0"})
-    from gi.repository import GLib, Gst, GstRtspServer
+    from gi.repository import GLib, Gst, GstRtspServer  # type: ignore[import-not-found]
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("port")
