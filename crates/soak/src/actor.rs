@@ -92,7 +92,7 @@ impl Actor {
                     .with("sent", stats.sent)
                     .with("fenced", stats.fenced)
                     .with("regions", stats.regions)
-                    .with("subscribers", stats.subscribers.len())
+                    .with("subscribers", format_args!("{:?}", stats.subscribers))
                     .with("notices", self.notices.lock().expect("no panic").join("; ")));
             }
 
@@ -188,6 +188,10 @@ impl Actor {
                 Err(Error::Timeout) => {}
                 room => room.map_err(Into::into).and_then(|()| producer.publish(1))?,
             }
+            // Nothing else keeps a producer from outrunning a busy GPU without bound.
+            if producer.publisher.stats().sent.is_multiple_of(8) {
+                producer.settle()?;
+            }
             std::thread::sleep(pause);
         }
         Ok(())
@@ -237,6 +241,7 @@ impl Actor {
             .with("memory", stats.memory.map_or("none", MemoryKind::name))
             .with("epoch", last.epoch)
             .with("last", last.sequence)
+            .with("pid", std::process::id())
             .with("notices", format_args!("{:?}", consumer.notices)))
     }
 

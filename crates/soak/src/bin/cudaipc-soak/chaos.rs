@@ -161,6 +161,9 @@ impl Stream {
 
     fn await_progress(&mut self) -> Result {
         self.producer.ask("sent")?;
-        self.consumers.iter_mut().try_for_each(|consumer| consumer.await_progress(self.epoch))
+        let progress = self.consumers.iter_mut().try_for_each(|it| it.await_progress(self.epoch));
+        progress.map_err(|error| {
+            format!("{error}; its publisher: {:?}", self.producer.ask("sent")).into()
+        })
     }
 }

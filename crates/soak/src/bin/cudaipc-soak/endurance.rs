@@ -109,6 +109,8 @@ impl Rig {
 pub fn run(directory: &Path, memory: MemoryKind, frames: u64) -> Result {
     let address = directory.join("endurance").to_string_lossy().parse()?;
     let mut rig = Rig { memory, producer: Peer::start(&address)?, consumers: Vec::new() };
+    // A leg is slow on a busy machine. The peer itself gives up on any one frame that hangs.
+    rig.producer.patience *= 10;
     // A GPU takes too long to switch between five processes for every frame.
     let every = if memory.is_on_gpu() { 500 } else { 1 };
     rig.producer
