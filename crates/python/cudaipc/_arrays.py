@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from . import _native, _types
 
@@ -180,16 +180,6 @@ class _Content(Array):
         return f"{self.format!r} {self.width}x{self.height}"
 
 
-class Details(NamedTuple):
-    sequence: int
-    dropped: int
-    pts: int | None
-    dts: int | None
-    duration: int | None
-    published: int
-    metas: dict[str, list[dict[str, Any]]]
-
-
 class Frame(_Content):
     """A complete picture or tensor from a publisher.
 
@@ -202,11 +192,14 @@ class Frame(_Content):
     made from it are gone, and the GPU work queued by then has ended.
     """
 
-    __slots__ = ("_details",)
+    __slots__ = ("_details", "_metas")
 
-    def __init__(self, block: _native.Block, details: Details, copies: Counter[str]) -> None:
+    def __init__(
+        self, block: _native.Block, details: _native.Details, copies: Counter[str]
+    ) -> None:
         super().__init__(block, None, copies)
         self._details = details
+        self._metas: dict[str, list[dict[str, Any]]] | None = None
 
     @property
     def sequence(self) -> int:
@@ -241,7 +234,9 @@ class Frame(_Content):
     @property
     def metas(self) -> dict[str, list[dict[str, Any]]]:
         """For each kind of meta, such as ``"region-of-interest"``, the fields of each."""
-        return self._details.metas
+        if self._metas is None:
+            self._metas = self._details.metas()
+        return self._metas
 
     def copy(self, device: object = None) -> Frame:
         """A compact, writable, private frame: beside this one, or with ``"cpu"`` on the host."""
@@ -254,8 +249,4 @@ class Loan(_Content):
     Pass it to ``Publisher.send``, once, and do not write to it after that.
     """
 
-    __slots__ = ("_is_sent",)
-
-    def __init__(self, block: _native.Block, copies: Counter[str]) -> None:
-        super().__init__(block, None, copies)
-        self._is_sent = False
+    __slots__ = ()

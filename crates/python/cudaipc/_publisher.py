@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -89,17 +88,16 @@ class Publisher:
             raise ValueError(f"framerate must be from 0.001 to 1000000, not {framerate!r}")
         self._address = os.fspath(address)
         self._format = format
-        self._rate = Fraction(framerate or 0).limit_denominator(1001)
+        self._rate = Fraction(framerate or 0).limit_denominator(1001).as_integer_ratio()
         self._picture = None
         if format is not None:
             # This checks the format even where the size is still unknown.
             picture = self._video(format, whole("width", width) or 1, whole("height", height) or 1)
             self._picture = picture if width else None
         self._default_device = "cpu" if memory == "host" else "cuda"
-        self._sent = 0
         self._copies: Counter[str] = Counter()
-        self._sending = threading.RLock()
         options = {
+            "rate": self._rate,
             "delivery": delivery,
             "stall_timeout": seconds("stall_timeout", stall_timeout),
             "memory": memory,
@@ -113,8 +111,7 @@ class Publisher:
         return self._address
 
     def _video(self, format: str, width: int, height: int) -> _native.Shape:
-        rate = (self._rate.numerator, self._rate.denominator)
-        return _native.Shape.video(format, width, height, rate)
+        return _native.Shape.video(format, width, height, self._rate)
 
     def loan(
         self, shape: Sequence[int] | None = None, dtype: object = None, *, device: object = None
@@ -137,7 +134,7 @@ class Publisher:
                 "a width and a height"
             )
         gpu = _types.gpu_named(self._default_device if device is None else device)
-        return Loan(self._native.lease(content, gpu), self._copies)
+        return Loan(self._native.lease(content, gpu), None, self._copies)
 
     def send(
         self,
@@ -161,25 +158,17 @@ class Publisher:
             timeout: Seconds to wait for room in a lossless subscriber. None is for ever.
         """
         handle = None if stream is None else handle_of(stream)
-        whole("pts", pts, 0, _LATEST_TIME)
-        whole("duration", duration, 0, _LATEST_TIME)
-        deadline = Deadline(timeout)
-        self._wait(lambda wait: self._sending.acquire(timeout=wait), deadline, _NO_ROOM)
-        try:
+        if pts is not None or duration is not None or timeout is not None:
+            whole("pts", pts, 0, _LATEST_TIME)
+            whole("duration", duration, 0, _LATEST_TIME)
+            seconds("timeout", timeout)
+        block, sources = (frame._block, []) if type(frame) is Loan else self._prepare(frame, handle)
+        deadline = None
+        while (sequence := self._native.send(block, sources, handle, pts, duration, metas)) is None:
+            deadline = deadline or Deadline(timeout)
             self._wait(self._native.wait_for_room, deadline, _NO_ROOM)
-            if not isinstance(frame, Loan):
-                block, sources = self._prepare(frame, handle)
-            elif frame._is_sent:
-                raise ValueError("this loan was sent already; take a new one for each frame")
-            else:
-                block, sources = frame._block, []
-            sequence = self._native.send(block, sources, handle, self._times(pts, duration), metas)
-            self._sent = sequence + 1
-            if not sources:
-                frame._is_sent = True
-            return sequence
-        finally:
-            self._sending.release()
+        self._log_notices()
+        return sequence
 
     def _prepare(
         self, frame: Any, stream: int | None
@@ -202,13 +191,6 @@ class Publisher:
             content = self._picture
         return self._native.lease(content, first.gpu), sources
 
-    def _times(self, pts: int | None, duration: int | None) -> tuple[int | None, int | None]:
-        if not self._rate:
-            return pts, duration
-        frames, nanoseconds = self._rate.numerator, self._rate.denominator * 10**9
-        start, end = (count * nanoseconds // frames for count in (self._sent, self._sent + 1))
-        return (start if pts is None else pts), (end - start if duration is None else duration)
-
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
         """Waits until that many have joined, so that they get the very first frame."""
         whole("count", count, 0)
@@ -220,12 +202,15 @@ class Publisher:
 
     def _wait(self, attempt: Callable[[float], bool], deadline: Deadline, failure: str) -> None:
         while True:
-            for level, message in self._native.notices():
-                log(level, self._address, message)
+            self._log_notices()
             if attempt(deadline.next_wait()):
                 return
             if deadline.has_passed():
                 raise TimedOutError(f"{failure} at {self._address!r} within the timeout")
+
+    def _log_notices(self) -> None:
+        for level, message in self._native.notices():
+            log(level, self._address, message)
 
     def stats(self) -> PublisherStats:
         """Its figures so far."""

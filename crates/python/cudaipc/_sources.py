@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +12,13 @@ from ._native import Source
 
 def source_of(array: Any, stream_on: Callable[[int], int]) -> Source:
     """``stream_on`` gives the stream that will read an array which is on that GPU."""
-    if getattr(array, "requires_grad", False):
-        array = array.detach()
-    if getattr(array, "is_neg", bool)():
-        # PyTorch exports such a view without its sign.
-        array = array.resolve_neg()
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        # Its work is queued already, so it needs no stream, and this way takes a tensor that has
+        # a gradient or is on another GPU than the current one. DLPack has no lazy signs.
+        if array.is_conj() or array.is_neg():
+            array = array.resolve_conj().resolve_neg()
+        return Source.from_capsule(torch.utils.dlpack.to_dlpack(array))
     refusal = None
     if hasattr(array, "__dlpack__"):
         try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import _native
-from ._arrays import Details, Frame
+from ._arrays import Frame
 from ._common import Deadline, log, seconds, whole
 from ._errors import EndOfStreamError, TimedOutError
 from ._streams import handle_of
@@ -126,7 +126,7 @@ class Subscriber:
             raise EndOfStreamError(f"the stream at {self._address!r} has ended")
         return found[1]
 
-    def _frame(self, block: _native.Block, is_copy: bool, details: Details) -> Frame:
+    def _frame(self, block: _native.Block, is_copy: bool, details: _native.Details) -> Frame:
         if is_copy:
             self._copies["window"] += 1
             if self._copies["window"] == 1:
@@ -136,7 +136,7 @@ class Subscriber:
                     "so many frames are being kept that more could stop the stream, so further "
                     "ones are copies; drop frames and their arrays sooner, or raise buffer_size",
                 )
-        return Frame(block, Details._make(details), self._copies)
+        return Frame(block, details, self._copies)
 
     def stats(self) -> SubscriberStats:
         """Its figures so far."""
@@ -187,12 +187,10 @@ def _next(subscribers: Sequence[Subscriber], deadline: Deadline) -> tuple[int, F
     while True:
         item = _native.receive(natives, deadline.next_wait())
         if item:
-            index, kind, value = item
-            if kind == "frame":
-                return index, subscribers[index]._frame(*value)
-            if kind == "end":
-                return index, None
-            log(kind, subscribers[index].address, value)
+            index, level, value = item
+            if level is None:
+                return index, value and subscribers[index]._frame(*value)
+            log(level, subscribers[index].address, value)
         # A frame may be just behind some news, but a flood of news must not defeat the deadline.
         overdue += deadline.has_passed()
         if overdue > (64 if item else 0):

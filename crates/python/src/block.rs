@@ -77,6 +77,7 @@ pub struct Block {
     streams: Option<Arc<UserStreams>>,
     /// Its address has been given out, so GPU work that we do not know of may use it.
     is_used: AtomicBool,
+    pub is_sent: AtomicBool,
 }
 
 impl Block {
@@ -92,6 +93,7 @@ impl Block {
             readonly: false,
             streams: None,
             is_used: AtomicBool::new(false),
+            is_sent: AtomicBool::new(false),
         }
     }
 

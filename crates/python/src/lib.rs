@@ -29,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<block::Shape>()?;
     module.add_class::<source::Source>()?;
     module.add_class::<publisher::Publisher>()?;
+    module.add_class::<subscriber::Details>()?;
     module.add_class::<subscriber::Subscriber>()?;
     module.add_function(wrap_pyfunction!(subscriber::receive, module)?)
 }

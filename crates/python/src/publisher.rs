@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cudaipc::cuda::Stream;
@@ -32,6 +33,7 @@ const NOTICES: usize = 256;
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Options {
+    rate: (u32, u32),
     delivery: String,
     stall_timeout: Option<f64>,
     memory: String,
@@ -43,6 +45,9 @@ struct Open {
     core: cudaipc::Publisher,
     /// `None` lets each frame's place decide.
     kind: Option<MemoryKind>,
+    rate: (u32, u32),
+    /// Held while sending, so that the room which one thread found is still there.
+    next_sequence: Mutex<u64>,
     streams: OwnStreams,
     allocators: Mutex<Vec<(u32, Allocator)>>,
     /// With the size of their regions; the last was used last.
@@ -85,42 +90,67 @@ impl Open {
         pool
     }
 
-    fn send(
+    fn wait_for_room(&self, timeout: Duration) -> cudaipc::Result<()> {
+        let deadline = cudaipc::now() + timeout;
+        while Arc::strong_count(&self.unfinished) > UNFINISHED {
+            if cudaipc::now() >= deadline {
+                return Err(Error::Timeout);
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        self.core.wait_for_room(Some(deadline.saturating_sub(cudaipc::now())))
+    }
+
+    /// Fills in what the frame rate implies for the frame with that number.
+    fn timing(&self, number: u64, pts: Option<u64>, duration: Option<u64>) -> Timing {
+        let (frames, seconds) = (u128::from(self.rate.0), u128::from(self.rate.1));
+        let time_of = |number: u64| {
+            u64::try_from((u128::from(number) * seconds * 1_000_000_000).checked_div(frames)?).ok()
+        };
+        let duration = duration.or_else(|| Some(time_of(number + 1)? - time_of(number)?));
+        Timing { pts: pts.or_else(|| time_of(number)), duration, ..Timing::default() }
+    }
+
+    fn publish(
         &self,
-        frame: Outgoing,
+        mut frame: Outgoing,
         block: &Block,
         sources: Vec<Py<Source>>,
         user_stream: Option<usize>,
     ) -> Result<u64> {
-        let gpu = sources.first().and_then(|source| source.get().gpu).or(block.gpu());
-        let own = gpu.map(|gpu| self.streams.on(gpu)).transpose()?;
+        let source_gpu = sources.first().and_then(|source| source.get().gpu);
+        let own = source_gpu.or(block.gpu()).map(|gpu| self.streams.on(gpu)).transpose()?;
         let stream = own.map(|own| match user_stream {
             // SAFETY: the caller holds its stream during the call, and nothing here keeps it.
             Some(handle) => unsafe { gpu::user_stream(own.context(), handle) },
             None => own,
         });
-        let reads_gpu = sources.iter().any(|source| source.get().gpu.is_some());
+        // With no stream named, any of the caller's may write the frame, before or after this.
         let unordered = stream.as_ref().filter(|_| user_stream.is_none());
-        unordered.into_iter().try_for_each(Stream::follow_context)?;
+        let is_busy = unordered.map_or(Ok(true), Stream::follow_context)?;
+        // A refused frame's memory goes back to the pool, where no write may follow it.
+        let settle = || stream.iter().for_each(|stream| _ = stream.synchronize());
 
-        if !sources.is_empty() {
+        let copies = !sources.is_empty();
+        if copies {
             let planes = block.planes();
-            let arrays = source::planes_of(&sources, &block.format, &planes)?;
-            let copied = arrays.iter().zip(&planes).try_for_each(|(from, to)| {
+            for (from, to) in
+                source::planes_of(&sources, &block.format, &planes)?.iter().zip(&planes)
+            {
                 // SAFETY: the frame holds its sources and its lease until the stream has passed.
-                unsafe { transfer(from, to, stream.as_ref()) }
-            });
-            if let Err(failure) = copied {
-                stream.iter().for_each(|stream| _ = stream.synchronize());
-                return Err(failure);
+                unsafe { transfer(from, to, stream.as_ref()) }.inspect_err(|_| settle())?;
             }
             self.core.count_copy("send");
-            unordered.filter(|_| reads_gpu).into_iter().try_for_each(Stream::lead_context)?;
         }
-        let Some(stream) = stream else { return Ok(self.core.publish(frame)?) };
-        let frame = frame.written_on(&stream).made_from((sources, self.unfinished.clone()));
-        // A refused frame's memory goes back to the pool, where no write may follow it.
-        Ok(self.core.publish(frame).inspect_err(|_| _ = stream.synchronize())?)
+        if let Some(stream) = stream.as_ref().filter(|_| is_busy || copies) {
+            frame = frame.written_on(stream).made_from((sources, self.unfinished.clone()));
+        }
+        let sequence = self.core.publish(frame).inspect_err(|_| settle())?;
+        unordered
+            .filter(|_| source_gpu.is_some())
+            .into_iter()
+            .try_for_each(Stream::lead_context)?;
+        Ok(sequence)
     }
 }
 
@@ -178,6 +208,8 @@ impl Publisher {
         let open = Open {
             core: cudaipc::Publisher::bind(&address.parse()?, core_options)?,
             kind,
+            rate: options.rate,
+            next_sequence: Mutex::new(0),
             streams: OwnStreams::new(),
             allocators: Mutex::default(),
             pools: Mutex::default(),
@@ -201,37 +233,43 @@ impl Publisher {
         })
     }
 
-    /// Publishes a leased block, after filling it from `sources` if there are any.
+    /// Publishes a leased block, after filling it from `sources` if there are any. Gives `None`,
+    /// and does nothing, unless there is room now.
     fn send(
         &self,
         block: &Bound<'_, Block>,
         sources: Vec<Py<Source>>,
         stream: Option<usize>,
-        times: (Option<u64>, Option<u64>),
+        pts: Option<u64>,
+        duration: Option<u64>,
         metas: Option<Bound<'_, PyAny>>,
-    ) -> Result<u64> {
+    ) -> Result<Option<u64>> {
         let (open, py, block) = (self.open()?, block.py(), block.get());
         let lease = block.lease()?;
         let frame =
             Outgoing::new(block.format.clone(), lease.region().clone(), block.layout, lease)
-                .with_timing(Timing { pts: times.0, duration: times.1, ..Timing::default() })
                 .with_metas(
                     metas.as_ref().map(metas::from_python).transpose()?.unwrap_or_default(),
                 );
-        py.detach(move || open.send(frame, block, sources, stream))
+        let sent = py.detach(move || {
+            let mut next = open.next_sequence.lock();
+            if block.is_sent.load(Ordering::Relaxed) {
+                return Err(invalid("this loan was sent already; take a new one for each frame"));
+            } else if open.wait_for_room(Duration::ZERO).is_err() {
+                return Ok(None);
+            }
+            let frame = frame.with_timing(open.timing(*next, pts, duration));
+            let sequence = open.publish(frame, block, sources, stream)?;
+            block.is_sent.store(true, Ordering::Relaxed);
+            *next = sequence + 1;
+            Ok(Some(sequence))
+        });
+        gpu::catch_up(py);
+        sent
     }
 
     fn wait_for_room(&self, py: Python<'_>, timeout: f64) -> Result<bool> {
-        self.waited(py, |open| {
-            let deadline = cudaipc::now() + seconds(timeout);
-            while Arc::strong_count(&open.unfinished) > UNFINISHED {
-                if cudaipc::now() >= deadline {
-                    return Err(Error::Timeout);
-                }
-                std::thread::sleep(Duration::from_micros(200));
-            }
-            open.core.wait_for_room(Some(deadline.saturating_sub(cudaipc::now())))
-        })
+        self.waited(py, |open| open.wait_for_room(seconds(timeout)))
     }
 
     fn wait_for_subscribers(&self, py: Python<'_>, count: usize, timeout: f64) -> Result<bool> {

@@ -4,7 +4,9 @@ use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudaipc::{Accepts, Delivery, Error, Frame, Item, SubscriberNotice, SubscriberOptions};
+use cudaipc::{
+    Accepts, Delivery, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing,
+};
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -114,25 +116,29 @@ impl Subscriber {
     }
 }
 
-/// The next item of any of `subscribers`, if one comes in time: whose it is, its kind, and its value.
+/// The next item of any of `subscribers`, if one comes in time, after the index of its subscriber:
+/// news, as a level for logging and a text; or no level, with a frame or with `None` for the end.
 #[pyfunction]
 pub fn receive<'py>(
     py: Python<'py>,
     subscribers: Vec<Py<Subscriber>>,
     timeout: f64,
-) -> Result<Option<(usize, &'static str, Bound<'py, PyAny>)>> {
+) -> Result<Option<(usize, Option<&'static str>, Bound<'py, PyAny>)>> {
     gpu::catch_up(py);
     let subscribers: Vec<_> = subscribers.iter().map(Py::get).collect();
     let Some((index, item)) = py.detach(|| next_item(&subscribers, seconds(timeout)))? else {
         return Ok(None);
     };
     let (kind, value) = match item {
-        Item::Frame(frame) => ("frame", hand_over(py, frame, subscribers[index])?),
-        Item::End => ("end", py.None().into_bound(py)),
-        Item::Event(event) => ("debug", format!("{event:?}").into_bound_py_any(py)?),
+        Item::Frame(frame) => (None, hand_over(py, frame, subscribers[index])?),
+        Item::End => (None, py.None().into_bound(py)),
+        Item::Event(event) => (Some("debug"), format!("{event:?}").into_bound_py_any(py)?),
         Item::Notice(notice) => {
             let is_routine = matches!(notice, SubscriberNotice::Connected(_));
-            (if is_routine { "info" } else { "warning" }, notice.to_string().into_bound_py_any(py)?)
+            (
+                Some(if is_routine { "info" } else { "warning" }),
+                notice.to_string().into_bound_py_any(py)?,
+            )
         }
     };
     Ok(Some((index, kind, value)))
@@ -156,18 +162,46 @@ fn next_item(subscribers: &[&Subscriber], timeout: Duration) -> Result<Option<(u
     Ok(outcome?)
 }
 
-fn hand_over<'py>(py: Python<'py>, frame: Frame, from: &Subscriber) -> Result<Bound<'py, PyAny>> {
-    let (timing, published) = (*frame.timing(), frame.published().as_nanos() as u64);
-    let metas = metas::to_python(py, frame.metas())?;
-    let details = (
-        frame.sequence(),
-        frame.missed(),
-        timing.pts,
-        timing.dts,
-        timing.duration,
-        published,
-        metas,
-    );
+/// Everything about a received frame but its memory. Python values are made only when asked for.
+#[pyclass(frozen, module = "cudaipc._native")]
+pub struct Details {
+    #[pyo3(get)]
+    sequence: u64,
+    #[pyo3(get)]
+    dropped: u64,
+    #[pyo3(get)]
+    pts: Option<u64>,
+    #[pyo3(get)]
+    dts: Option<u64>,
+    #[pyo3(get)]
+    duration: Option<u64>,
+    #[pyo3(get)]
+    published: u64,
+    metas: Vec<Meta>,
+}
+
+#[pymethods]
+impl Details {
+    fn metas<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        metas::to_python(py, &self.metas)
+    }
+}
+
+fn hand_over<'py>(
+    py: Python<'py>,
+    mut frame: Frame,
+    from: &Subscriber,
+) -> Result<Bound<'py, PyAny>> {
+    let Timing { pts, dts, duration, .. } = *frame.timing();
+    let details = Details {
+        sequence: frame.sequence(),
+        dropped: frame.missed(),
+        pts,
+        dts,
+        duration,
+        published: frame.published().as_nanos() as u64,
+        metas: frame.take_metas(),
+    };
     let crowds_window = frame.crowds_window();
     let mut block = Block::received(frame, from.streams.clone());
     if crowds_window {

@@ -19,10 +19,6 @@ def why_no_gpu():
     return None
 
 
-def pytest_addoption(parser):
-    parser.addoption("--clip", help="an H.264 MP4 file for the test that decodes on the GPU")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(f"needs a GPU: {why_no_gpu()}")

@@ -1,5 +1,6 @@
 """Python at one end, and the plugin or an example at the other."""
 
+import os
 import sys
 
 import numpy as np
@@ -57,12 +58,10 @@ def test_regions_come_back_from_a_pipeline(address, launch):
 
 
 @pytest.mark.gpu
-def test_a_decoded_file_gives_a_model_the_same_outputs_in_another_process(
-    address, launch, pytestconfig
-):
-    clip = pytestconfig.getoption("clip")
+def test_a_decoded_file_gives_a_model_the_same_outputs_in_another_process(address, launch):
+    clip = os.environ.get("CUDAIPC_TEST_CLIP")
     if not clip or not has_element("cudaconvertscale"):
-        pytest.skip("needs --clip, and nvcodec with cudaconvertscale")
+        pytest.skip("needs an H.264 MP4 file in CUDAIPC_TEST_CLIP, and nvcodec's cudaconvertscale")
     torch = pytest.importorskip("torch")
     torch.manual_seed(1)
     layers = [torch.nn.Unfold(16, stride=16), torch.nn.Flatten(), torch.nn.Linear(3 * 640**2, 8)]

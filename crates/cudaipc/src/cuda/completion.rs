@@ -69,20 +69,25 @@ impl Completion {
 /// Ordering with a caller whose streams are unknown. Both calls break a graph capture that is under
 /// way, and before CUDA 12.5 both block the calling thread.
 impl Stream {
-    /// Puts this stream's later work behind all work now queued in its context.
-    pub fn follow_context(&self) -> Result<(), DriverError> {
+    /// Puts this stream's later work behind all work now queued in its context, and tells whether
+    /// any of that is still to end.
+    pub fn follow_context(&self) -> Result<bool, DriverError> {
         let context = self.context();
         let entered = context.enter()?;
         // SAFETY: the event belongs to the context, which is current.
         let recorded = Completion::record(context, |driver, event| unsafe {
             driver.cuCtxRecordEvent(context.as_raw() as Handle, event)
         });
-        let ordered = recorded.and_then(|work| match work.has_ended() {
-            true => Ok(()),
-            // SAFETY: the stream and the event are alive. The wait outlasts the event's next use.
-            false => unsafe { entered.driver.cuStreamWaitEvent(self.handle, work.event, 0) },
-        });
-        Driver::newer_or_older(ordered, || context.synchronize())
+        let work = match recorded {
+            Ok(work) if work.has_ended() => return Ok(false),
+            Ok(work) => work,
+            Err(error) => {
+                return Driver::newer_or_older(Err(error), || context.synchronize())
+                    .map(|()| false);
+            }
+        };
+        // SAFETY: the stream and the event are alive. The wait outlasts the event's next use.
+        unsafe { entered.driver.cuStreamWaitEvent(self.handle, work.event, 0) }.map(|()| true)
     }
 
     /// Puts all later work in its context behind the work now queued on this stream.
