@@ -229,6 +229,9 @@ impl Publisher {
             let allocator = open.allocator(gpu)?;
             let layout = allocator.layout(&shape.0);
             let lease = open.pool(allocator, layout.size(shape.0.extents())).lease()?;
+            // SAFETY: the frame holds the lease until it is written, and the block until the user's
+            // work has ended.
+            unsafe { lease.region().free_without_waiting() };
             Ok(Block::leased(lease, shape.0.clone(), layout))
         })
     }

@@ -40,6 +40,7 @@ impl Allocator {
             MemoryKind::Host => return Ok(Self::host()),
         });
         let region = allocator.allocate(1)?;
+        region.memory().free_without_waiting();
         // Some drivers export what they cannot import.
         if let (Method::Mmap(context), Handle::Descriptor(descriptor)) =
             (&allocator.0, &region.exported().handle)
@@ -106,7 +107,7 @@ impl Allocator {
         let (storage, handle) = match &self.0 {
             Method::Mmap(context) => {
                 let (mapping, descriptor) = Virtual::create(context, len).map_err(failed)?;
-                let storage = Storage::Created { _idle: IdleOnDrop(context.clone()), mapping };
+                let storage = Storage::Created { idle: IdleOnDrop::new(context), mapping };
                 (storage, Handle::Descriptor(descriptor))
             }
             Method::Legacy(context) => {

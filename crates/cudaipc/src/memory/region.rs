@@ -119,6 +119,15 @@ impl Region {
         self.0.attachments.get()
     }
 
+    /// Leaves out the wait for the whole context that comes before freeing it, in the background,
+    /// and that would break a graph capture under way at that moment.
+    ///
+    /// # Safety
+    /// No GPU work of this process may use the region once its last clone is gone.
+    pub unsafe fn free_without_waiting(&self) {
+        self.memory().free_without_waiting();
+    }
+
     pub(crate) fn memory(&self) -> &Memory {
         &self.0.exported.memory
     }

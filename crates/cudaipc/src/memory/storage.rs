@@ -1,5 +1,7 @@
 //! Memory of any kind that is mapped in this process, whoever allocated it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::cuda::{Allocation, Context, ForeignAllocation, Opened, Registration, Virtual};
 use crate::janitor::Deferred;
 use crate::os::Pages;
@@ -11,7 +13,7 @@ pub(super) enum Storage {
     Pinned(Registration, Pages),
     /// Our own, which may still have a write queued on it.
     Created {
-        _idle: IdleOnDrop,
+        idle: IdleOnDrop,
         mapping: Virtual,
     },
     /// A peer's. The loans on it have already waited for their readers.
@@ -21,12 +23,23 @@ pub(super) enum Storage {
     Foreign(ForeignAllocation),
 }
 
-/// Waits for all work in a context when dropped.
-pub(super) struct IdleOnDrop(pub Context);
+/// Waits for all work in a context when dropped, unless it is told that there is no need.
+pub(super) struct IdleOnDrop {
+    context: Context,
+    is_needless: AtomicBool,
+}
+
+impl IdleOnDrop {
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), is_needless: false.into() }
+    }
+}
 
 impl Drop for IdleOnDrop {
     fn drop(&mut self) {
-        let _ = self.0.synchronize();
+        if !*self.is_needless.get_mut() {
+            let _ = self.context.synchronize();
+        }
     }
 }
 
@@ -36,6 +49,12 @@ pub(crate) struct Memory(Deferred<Storage>);
 impl Memory {
     pub(super) fn new(storage: Storage) -> Self {
         Self(Deferred::new(storage))
+    }
+
+    pub fn free_without_waiting(&self) {
+        if let Storage::Created { idle, .. } = &*self.0 {
+            idle.is_needless.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn kind(&self) -> MemoryKind {
