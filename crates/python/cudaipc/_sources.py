@@ -14,13 +14,13 @@ def source_of(array: Any, stream_on: Callable[[int], int]) -> Source:
     """``stream_on`` gives the stream that will read an array which is on that GPU."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
-        # Its work is queued already, so it needs no stream, and this way takes a tensor that has
-        # a gradient or is on another GPU than the current one. DLPack has no lazy signs.
-        if array.is_conj() or array.is_neg():
-            array = array.resolve_conj().resolve_neg()
+        # Its work is queued already, so it needs no stream. This way is quicker, and takes a tensor
+        # that is not on the current GPU.
+        if array.requires_grad or array.is_conj() or array.is_neg():
+            array = array.detach().resolve_conj().resolve_neg()
         return Source.from_capsule(torch.utils.dlpack.to_dlpack(array))
     refusal = None
-    if hasattr(array, "__dlpack__"):
+    if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
         try:
             return _from_dlpack(array, stream_on)
         except (BufferError, TypeError) as error:

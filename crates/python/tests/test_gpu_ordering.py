@@ -43,37 +43,33 @@ def test_numba_gets_ten_thousand_slow_results_from_a_side_stream(address, start)
     with cudaipc.Subscriber(address, timeout=PATIENCE) as frames:
         for frame in frames:
             count_right[16, 256, stream](frame, frame.sequence, counts)
-        assert frames.stats().copies == {}
+        copies = frames.stats().copies
     stream.synchronize()
     assert (counts.copy_to_host() == PARTS * PART).sum() == FRAMES
     assert int(output_of(producer)) > FRAMES // 2, "most frames should be sent while unfinished"
-
-
-def send_numbers(address, count):
-    import numpy
-
-    with cudaipc.Publisher(address, delivery="lossless", memory="mmap") as publisher:
-        publisher.wait_for_subscribers(timeout=PATIENCE)
-        for number in range(count):
-            publisher.send(numpy.full(1024, number))
+    assert copies == {}
 
 
 @pytest.mark.parametrize("streams", ["any", "the right one", "none, which is a lie"])
-def test_the_loan_waits_for_a_slow_read_on_a_stream_that_dlpack_never_saw(address, start, streams):
+def test_the_loan_waits_for_a_slow_read_on_a_stream_that_dlpack_never_saw(pair, streams):
     torch = pytest.importorskip("torch")
-    side = torch.cuda.Stream()
-    with torch.cuda.stream(side):
-        results = torch.zeros(30, 1024, dtype=torch.int64, device="cuda")
-    named = {"any": None, "the right one": [side]}.get(streams, [])
-    start(send_numbers, address, len(results))
-    with cudaipc.Subscriber(address, timeout=PATIENCE, buffer_size=4, streams=named) as frames:
-        for frame in frames:
-            values = torch.from_dlpack(frame)
-            with torch.cuda.stream(side):
-                torch.cuda._sleep(100_000_000)
-                results[frame.sequence].copy_(values)
-    side.synchronize()
-    assert (results[:, 0].tolist() == list(range(30))) == (named != [])
+    writing, reading = torch.cuda.Stream(), torch.cuda.Stream()
+    numbers = torch.arange(20, device="cuda")[:, None].repeat(1, 1024)
+    results = torch.zeros_like(numbers)
+    # Loading a kernel waits for the GPU, which would hide a missing fence.
+    results[0].add_(results[1])
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    named = {"any": None, "the right one": [reading]}.get(streams, [])
+    publisher, frames = pair(subscriber={"buffer_size": 4, "streams": named})
+    for row, result in zip(numbers, results):
+        publisher.send(row, stream=writing)
+        values = torch.from_dlpack(frames.receive())
+        with torch.cuda.stream(reading):
+            torch.cuda._sleep(100_000_000)
+            result.add_(values)
+    reading.synchronize()
+    assert torch.equal(results, numbers) == (named != [])
 
 
 def test_a_frame_dropped_during_a_pytorch_capture_breaks_nothing(pair):
