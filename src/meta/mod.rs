@@ -116,7 +116,11 @@ pub fn apply(metas: &[Meta], buffer: &mut gst::BufferRef, left_behind: &mut dyn 
             caption::NAME => caption::apply(meta, buffer),
             reference::NAME => reference::apply(meta, buffer, left_behind),
             sei::NAME => sei::apply(meta, buffer),
-            serialized::NAME => serialized::apply(meta, buffer),
+            serialized::NAME => serialized::apply(meta, buffer).or_else(|| {
+                let structure = serialized::structure_within(meta)?;
+                let plain = custom::collect(structure.name(), &structure, left_behind)?;
+                custom::apply(&plain, buffer, left_behind)
+            }),
             // A buffer holds one relation matrix, and growing it copies it.
             analytics::NAME if std::mem::replace(&mut has_analytics, true) => None,
             analytics::NAME => analytics::apply(meta, buffer, left_behind),

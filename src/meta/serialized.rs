@@ -80,3 +80,10 @@ pub fn apply(meta: &Meta, buffer: &mut gst::BufferRef) -> Option<()> {
 pub fn name_within(meta: &Meta) -> Option<&str> {
     Fields::of(meta).required("name").filter(|_| meta.name == NAME)
 }
+
+/// The structure of a custom meta, as nvcodec's own sink serializes it: as text with its NUL.
+pub fn structure_within(meta: &Meta) -> Option<gst::Structure> {
+    let data: &[u8] = Fields::of(meta).required("data")?;
+    let structure = crate::text::parse_structure(str::from_utf8(data.strip_suffix(b"\0")?).ok()?)?;
+    (structure.name() == name_within(meta)?).then_some(structure)
+}

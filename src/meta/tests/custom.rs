@@ -96,3 +96,12 @@ fn a_peer_cannot_take_the_name_of_a_type() {
     }
     assert_eq!(received(&[Meta::new("a\0\nb")]).1, [r"a\0\nb"]);
 }
+
+#[test]
+fn a_custom_meta_that_nvcodec_has_serialized_arrives_as_a_custom_meta() {
+    let serialized = Meta::new("serialized").with("name", "stock-note").with("version", 0u8);
+    let (buffer, left) =
+        received(&[serialized.with("data", &b"stock-note, text=(string)hi;\0"[..])]);
+    assert_eq!(left, [""; 0]);
+    assert_eq!(sent(&buffer).0, [Meta::new("stock-note").with("text", "hi")]);
+}
