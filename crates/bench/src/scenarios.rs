@@ -36,8 +36,11 @@ pub enum Scenario {
     Memory,
     /// The clip through a decoder, alone and to 1 and 8 consumers
     Decode,
-    /// 64 streams and 32 subscribers, against a tenth of each
-    Scale,
+    /// One stream to 32 subscribers, against 3
+    Subscribers,
+    /// 64 streams to 4 processes, against 6
+    // Last, since cleaning up after it goes on for seconds and would count against the next case.
+    Streams,
 }
 
 /// One transport in one case.
@@ -148,11 +151,13 @@ impl Scenario {
                 case("decode-8", ours, Measure::Clip, 0, to(8, &decoded));
             }
             Self::Decode => {}
-            Self::Scale => {
-                case("streams-6", ours, Footprint, 700, Setup { streams: 6, ..to(4, &camera) });
-                case("streams-64", ours, Footprint, 700, Setup { streams: 64, ..to(4, &camera) });
+            Self::Subscribers => {
                 case("subscribers-3", ours, Footprint, 700, to(3, &camera));
                 case("subscribers-32", ours, Footprint, 700, to(32, &camera));
+            }
+            Self::Streams => {
+                case("streams-6", ours, Footprint, 700, Setup { streams: 6, ..to(4, &camera) });
+                case("streams-64", ours, Footprint, 700, Setup { streams: 64, ..to(4, &camera) });
             }
         }
         entries
