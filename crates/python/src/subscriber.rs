@@ -116,14 +116,17 @@ impl Subscriber {
     }
 }
 
-/// The next item of any of `subscribers`, if one comes in time, after the index of its subscriber:
-/// news, as a level for logging and a text; or no level, with a frame or with `None` for the end.
+/// The index of a subscriber, then its news, as a level for logging and a text; or no level, with a
+/// frame or with `None` for the end.
+type Received<'py> = (usize, Option<&'static str>, Bound<'py, PyAny>);
+
+/// The next item of any of `subscribers`, if one comes in time.
 #[pyfunction]
 pub fn receive<'py>(
     py: Python<'py>,
     subscribers: Vec<Py<Subscriber>>,
     timeout: f64,
-) -> Result<Option<(usize, Option<&'static str>, Bound<'py, PyAny>)>> {
+) -> Result<Option<Received<'py>>> {
     gpu::catch_up(py);
     let subscribers: Vec<_> = subscribers.iter().map(Py::get).collect();
     let Some((index, item)) = py.detach(|| next_item(&subscribers, seconds(timeout)))? else {
