@@ -7,7 +7,7 @@ use std::time::Duration;
 use cudaipc::{
     Accepts, Delivery, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -54,6 +54,14 @@ pub struct Subscriber {
     streams: Option<Arc<UserStreams>>,
 }
 
+impl Subscriber {
+    /// A forked child may have inherited the lock held, so it must be turned away before that.
+    fn lock(&self) -> Result<MutexGuard<'_, Local<cudaipc::Subscriber>>> {
+        self.interrupter.lock().get()?;
+        Ok(self.inner.lock())
+    }
+}
+
 #[pymethods]
 impl Subscriber {
     #[new]
@@ -86,7 +94,7 @@ impl Subscriber {
     /// and a time.
     fn wait(&self, py: Python<'_>) -> Result<(Option<RawFd>, bool, Option<f64>)> {
         py.detach(|| {
-            let inner = self.inner.lock();
+            let inner = self.lock()?;
             let wait = inner.get()?.wait();
             let descriptor = wait.descriptor.map(|it| it.try_clone_to_owned()).transpose();
             let descriptor = descriptor.map_err(PyErr::from)?.map(IntoRawFd::into_raw_fd);
@@ -95,7 +103,7 @@ impl Subscriber {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let stats = py.detach(|| self.inner.lock().get().map(|it| it.stats()))?;
+        let stats = py.detach(|| self.lock()?.get().map(|it| it.stats()))?;
         let dict = PyDict::new(py);
         dict.set_item("memory", stats.memory.map(|kind| kind.name()))?;
         dict.set_item("received", stats.received)?;
@@ -152,7 +160,8 @@ fn next_item(subscribers: &[&Subscriber], timeout: Duration) -> Result<Option<(u
     let mut order: Vec<_> = subscribers.iter().copied().enumerate().collect();
     order.sort_by_key(|(_, it)| std::ptr::from_ref(*it));
     order.dedup_by_key(|(_, it)| std::ptr::from_ref(*it));
-    let mut locked: Vec<_> = order.iter().map(|(index, it)| (*index, it.inner.lock())).collect();
+    let locked = order.iter().map(|(index, it)| Ok((*index, it.lock()?)));
+    let mut locked = locked.collect::<Result<Vec<_>>>()?;
     locked.sort_by_key(|(index, _)| *index);
     let mut open = locked.iter_mut().map(|(_, it)| it.get_mut()).collect::<Result<Vec<_>>>()?;
     let outcome = match cudaipc::Subscriber::recv_any(&mut open, Some(timeout)) {
@@ -161,7 +170,7 @@ fn next_item(subscribers: &[&Subscriber], timeout: Duration) -> Result<Option<(u
         Err(error) => Err(error),
     };
     // The caller comes straight back, and would starve a thread that wants to close or to read stats.
-    locked.into_iter().for_each(|(_, guard)| parking_lot::MutexGuard::unlock_fair(guard));
+    locked.into_iter().for_each(|(_, guard)| MutexGuard::unlock_fair(guard));
     Ok(outcome?)
 }
 

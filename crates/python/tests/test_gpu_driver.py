@@ -1,8 +1,12 @@
 """GPU memory through the driver API alone: the route of PyCUDA, by pointer and pitch."""
 
+import subprocess
+
 import numpy as np
 import pytest
-from support import Driver, held, wait_until
+from support import PATIENCE, Driver, held, output_of, wait_until
+
+import cudaipc
 
 pytestmark = pytest.mark.gpu
 
@@ -53,3 +57,17 @@ def test_host_views_go_to_the_gpu_and_any_number_may_be_kept(pair):
     assert (kept[-1].device, frames.stats().copies["window"]) == ("cuda:0", 38)
     with pytest.raises(BufferError, match="on the GPU"):
         np.asarray(kept[0])
+
+
+def exit_with_everything_open(address):
+    global publisher, frames, kept
+    publisher = cudaipc.Publisher(address, memory="mmap")
+    publisher.send(np.zeros(4))
+    frames = cudaipc.Subscriber(address, timeout=PATIENCE)
+    frame = frames.receive()
+    kept = [it.__dlpack__() for it in (frame, frame.copy(), publisher.loan((4,), "uint8"))]
+
+
+def test_a_program_may_exit_with_everything_open(address, start):
+    process = start(exit_with_everything_open, address, stderr=subprocess.STDOUT)
+    assert output_of(process) == b""
