@@ -212,8 +212,8 @@ fn extents(info: &VideoInfo) -> Vec<Extent> {
         let mut components = (0..format.n_components() as u8)
             .filter(|&component| format.plane()[component as usize] as usize == plane)
             .peekable();
-        let Some(&first) = components.peek() else {
-            // A palette.
+        let is_palette = format.has_palette() && plane == 1;
+        let Some(&first) = components.peek().filter(|_| !is_palette) else {
             return Extent { row_bytes: stride as usize, rows: 256 };
         };
         let row_bytes = |it| info.comp_width(it) as usize * info.comp_pstride(it).max(0) as usize;
