@@ -6,6 +6,7 @@ use cudaipc::Timing;
 use gst::ClockTime;
 use gst::prelude::*;
 use gst_base::prelude::*;
+use gst_video::prelude::*;
 
 /// How much later than the pipeline's latency a frame may be, and keep its place in time.
 const LATENESS: Duration = Duration::from_millis(10);
@@ -22,7 +23,7 @@ pub fn timing(sink: &gst_base::BaseSink, buffer: &gst::BufferRef) -> Timing {
         offset_end: offset(buffer.offset_end()),
         origin: buffer.pts().and_then(|pts| origin(sink, pts)),
         latency,
-        flags: buffer.flags().bits(),
+        flags: buffer.flags().bits() | buffer.video_flags().bits(),
     }
 }
 
