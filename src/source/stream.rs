@@ -31,6 +31,9 @@ static ORIGINAL: LazyLock<gst::Caps> =
 const CONTENT_FLAGS: u32 =
     !(gst::ffi::GST_MINI_OBJECT_FLAG_LAST - 1) & !gst::ffi::GST_BUFFER_FLAG_TAG_MEMORY;
 
+/// How long to look for something newer than a frame that has waited through a pause.
+const SUCCESSOR_TIME: Duration = Duration::from_millis(250);
+
 enum Timeline {
     Live(Live),
     Recorded(Recorded),
@@ -46,6 +49,8 @@ pub struct Stream {
     /// With whether it is for frames on a GPU.
     output: Option<(Output, Option<Context>)>,
     timeline: Timeline,
+    /// An item that was received ahead of its turn.
+    ahead: Option<Item>,
     is_discontinuous: bool,
     left_behind: LeftBehind,
 }
@@ -74,6 +79,7 @@ impl Stream {
             } else {
                 Timeline::Recorded(Recorded::default())
             },
+            ahead: None,
             is_discontinuous: true,
             left_behind: LeftBehind::default(),
         })
@@ -83,7 +89,7 @@ impl Stream {
     pub fn next_buffer(&mut self, source: &CudaIpcSrc) -> Result<gst::Buffer> {
         loop {
             self.follow_downstream(source)?;
-            let item = self.subscriber.recv(None);
+            let item = self.ahead.take().map_or_else(|| self.subscriber.recv(None), Ok);
             let buffer = match item? {
                 Item::Frame(frame) => self.receive(source, frame)?,
                 Item::Event(event) => {
@@ -203,14 +209,21 @@ impl Stream {
     }
 
     /// Waits while a live pipeline is paused, and tells whether the frame in hand is still wanted.
-    fn is_still_fresh(&self, source: &CudaIpcSrc) -> Result<bool> {
-        if !source.is_live() {
-            return Ok(true);
-        }
+    /// It is, however old, if nothing has come after it.
+    fn is_still_fresh(&mut self, source: &CudaIpcSrc) -> Result<bool> {
+        let Timeline::Live(live) = &mut self.timeline else { return Ok(true) };
         let before = cudaipc::now();
         source.wait_playing()?;
         let was_paused = cudaipc::now() - before > SubscriberOptions::PATIENCE;
-        Ok(!was_paused || self.subscriber.delivery() == Some(Delivery::Lossless))
+        if !was_paused || self.subscriber.delivery() == Some(Delivery::Lossless) {
+            return Ok(true);
+        }
+        live.note_joining();
+        self.ahead = match self.subscriber.recv(Some(SUCCESSOR_TIME)) {
+            Err(cudaipc::Error::Timeout) => None,
+            item => Some(item?),
+        };
+        Ok(!matches!(self.ahead, Some(Item::Frame(_) | Item::Event(_))))
     }
 
     /// The output for such frames, negotiated if it is new. `None` if downstream takes none.
