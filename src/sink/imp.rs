@@ -37,6 +37,8 @@ pub struct CudaIpcSink {
     /// The figures of the last run, for after it has stopped.
     last_stats: Mutex<PublisherStats>,
     left_behind: Mutex<LeftBehind>,
+    /// Held by the probe while it waits, as the preroll lock is by every other wait.
+    probing: Mutex<()>,
     restriction: Restriction,
     contexts: Contexts,
 }
@@ -96,7 +98,21 @@ impl CudaIpcSink {
                 Err(Error::Core(cudaipc::Error::Interrupted)) => self.obj().wait_preroll()?,
                 outcome => return outcome,
             };
+            // The pipeline may have been paused again before this thread woke.
+            self.await_playing()?;
         }
+    }
+
+    /// The change to PLAYING needs the preroll lock and interrupts nothing, so whoever holds that
+    /// lock must not start a wait for subscribers before it.
+    fn await_playing(&self) -> Result<()> {
+        let sink = self.obj().upcast_ref::<gst_base::BaseSink>().as_ptr();
+        // SAFETY: the caller holds the preroll lock, and with no object there is no buffer to show.
+        let flow: Result<gst::FlowSuccess, gst::FlowError> = unsafe {
+            let flow = gst_base::ffi::gst_base_sink_do_preroll(sink, std::ptr::null_mut());
+            glib::translate::try_from_glib(flow)
+        };
+        Ok(flow.map(drop)?)
     }
 
     fn await_subscribers(&self, publisher: &Publisher) -> Result<()> {
@@ -113,16 +129,25 @@ impl CudaIpcSink {
         Ok(())
     }
 
-    /// Waits for the first subscribers as soon as there are caps, so that even the first frame can
-    /// be made as they want it. Unlike `event`, a probe holds no lock that a state change needs.
-    fn before_caps(&self, caps: &gst::Caps) -> Result<()> {
-        let publisher = self.publisher()?;
-        if self.with_state(|state| Ok(state.awaited))? == 0 {
+    /// Waits for the first subscribers before upstream chooses its caps, so that even the first
+    /// frame can be made as they want it. Unlike `event`, a probe does not hold the preroll lock,
+    /// which the change to PLAYING needs.
+    fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
+        let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
+        if self.with_state(|state| Ok(state.picture.is_some()))? {
+            return Ok(());
+        }
+        let probing = self.probing.lock().unwrap();
+        if pad.pad_flags().contains(gst::PadFlags::FLUSHING) {
             return Ok(());
         }
         self.await_subscribers(&publisher)?;
+        drop(probing);
         self.with_state(|state| {
-            state.negotiation.review(&publisher, self.obj().sink_pad(), caps);
+            match caps {
+                Some(caps) => state.negotiation.review(&publisher, &pad, &caps),
+                None => state.negotiation.suggest(&publisher),
+            }
             Ok(())
         })
     }
@@ -180,6 +205,7 @@ impl CudaIpcSink {
 
     fn finish(&self) -> Result<()> {
         let publisher = self.publisher()?;
+        self.await_playing()?;
         self.across_pauses(|| {
             self.await_subscribers(&publisher)?;
             Ok(publisher.finish(None)?)
@@ -216,11 +242,14 @@ impl ObjectImpl for CudaIpcSink {
         sink.set_enable_last_sample(false);
         sink.set_processing_deadline(gst::ClockTime::ZERO);
         sink.sink_pad().add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, info| {
-            if let Some(gst::EventView::Caps(event)) = info.event().map(|event| event.view())
-                && let Some(sink) = pad.parent().and_downcast::<super::CudaIpcSink>()
-            {
+            let caps = match info.event().map(|event| event.view()) {
+                Some(gst::EventView::StreamStart(_)) => None,
+                Some(gst::EventView::Caps(event)) => Some(event.caps_owned()),
+                _ => return gst::PadProbeReturn::Ok,
+            };
+            if let Some(sink) = pad.parent().and_downcast::<super::CudaIpcSink>() {
                 // If this wait is interrupted, the first buffer takes it up again.
-                let _ = sink.imp().before_caps(&event.caps_owned());
+                let _ = sink.imp().before_first_caps(caps);
             }
             gst::PadProbeReturn::Ok
         });
@@ -304,6 +333,8 @@ impl BaseSinkImpl for CudaIpcSink {
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
+        // This follows `unlock` at once, and the probe must have noticed that first.
+        let _probing = self.probing.lock().unwrap();
         self.publisher().iter().for_each(|publisher| publisher.set_interrupted(false));
         Ok(())
     }

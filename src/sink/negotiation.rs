@@ -16,24 +16,37 @@ use crate::text;
 /// already queued cannot change.
 const PATIENCE: (Duration, u32) = (Duration::from_secs(3), 8);
 
-/// The caps that upstream is held to for a subscriber's sake. Caps queries read it on any thread.
+/// What one subscriber accepts.
+#[derive(Clone, PartialEq)]
+struct Wish {
+    subscriber: u64,
+    caps: gst::Caps,
+    /// Whether upstream is held to them, and not only offered them first.
+    is_binding: bool,
+}
+
+/// The caps that upstream is asked for, for a subscriber's sake. Caps queries read it on any thread.
 #[derive(Clone, Default)]
-pub struct Restriction(Arc<Mutex<Option<(u64, gst::Caps)>>>);
+pub struct Restriction(Arc<Mutex<Option<Wish>>>);
 
 impl Restriction {
     /// The answer to a caps query. If upstream can no longer meet the restriction, it is the
     /// subscriber that fails, and not the stream.
     pub fn caps(&self, filter: Option<&gst::Caps>) -> gst::Caps {
         let available = caps::filtered(caps::available(), filter);
-        let wish = self.0.lock().unwrap().as_ref().map(|(_, wish)| available.intersect(wish));
-        wish.filter(|wish| !wish.is_empty()).unwrap_or(available)
+        let Some(wish) = self.get() else { return available };
+        let mut caps = available.intersect_with_mode(&wish.caps, gst::CapsIntersectMode::First);
+        if caps.is_empty() || !wish.is_binding {
+            caps.merge(available);
+        }
+        caps
     }
 
-    fn set(&self, wish: Option<(u64, gst::Caps)>) {
+    fn set(&self, wish: Option<Wish>) {
         *self.0.lock().unwrap() = wish;
     }
 
-    fn get(&self) -> Option<(u64, gst::Caps)> {
+    fn get(&self) -> Option<Wish> {
         self.0.lock().unwrap().clone()
     }
 }
@@ -53,6 +66,17 @@ impl Negotiation {
         Self { restriction, may_renegotiate, settled: None, waiting: None }
     }
 
+    /// Puts what a sole subscriber accepts first, for an upstream that has yet to choose.
+    pub fn suggest(&self, publisher: &Publisher) {
+        if self.may_renegotiate
+            && let [(peer, Some(accepts))] = &publisher.audience()[..]
+            && let Some(wish) = text::parse_caps(accepts)
+        {
+            let caps = Feature::ALL.into_iter().map(|feature| feature.apply(&wish)).collect();
+            self.restriction.set(Some(Wish { subscriber: peer.id, caps, is_binding: false }));
+        }
+    }
+
     /// Answers the subscribers that cannot use `current`.
     pub fn review(&mut self, publisher: &Publisher, pad: &gst::Pad, current: &gst::Caps) {
         let version = publisher.audience_version();
@@ -67,7 +91,7 @@ impl Negotiation {
         if self
             .restriction
             .get()
-            .is_some_and(|(id, _)| audience.iter().all(|(peer, _)| peer.id != id))
+            .is_some_and(|wish| audience.iter().all(|(peer, _)| peer.id != wish.subscriber))
         {
             self.restriction.set(None);
         }
@@ -111,8 +135,9 @@ impl Negotiation {
         } else if !is_alone {
             return Err("the caps cannot change while there are other subscribers");
         }
+        let demand = Some(Wish { subscriber: peer.id, caps: wish.clone(), is_binding: true });
         if let Some((since, frames)) = &mut self.waiting
-            && self.restriction.get().is_some_and(|(id, asked)| id == peer.id && asked == wish)
+            && self.restriction.get() == demand
         {
             *frames += 1;
             if since.elapsed() < PATIENCE.0 || *frames < PATIENCE.1 {
@@ -124,7 +149,7 @@ impl Negotiation {
         if wish.is_empty() || !pad.peer_query_caps(Some(&wish)).can_intersect(&wish) {
             return Err("nothing upstream of the sink can make other caps");
         }
-        self.restriction.set(Some((peer.id, wish)));
+        self.restriction.set(demand);
         self.waiting = Some((Instant::now(), 0));
         pad.push_event(gst::event::Reconfigure::new());
         Ok(())
