@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use gst::prelude::*;
 
-use super::{eventually, picture_hash};
+use super::{PATIENCE, eventually, number, picture_hash, until};
 
 /// It is stopped on drop. By convention its elements are named `sink`, `source` and, for an
 /// `appsink`, `out`.
@@ -20,7 +20,12 @@ impl Local {
         let pipeline: gst::Pipeline = gst::parse::launch(description).unwrap().downcast().unwrap();
         let messages = Arc::new(Mutex::new(Vec::new()));
         let seen = Arc::downgrade(&messages);
+        let weak = pipeline.downgrade();
         pipeline.bus().unwrap().set_sync_handler(move |_, message| {
+            if let (gst::MessageView::Latency(_), Some(pipeline)) = (message.view(), weak.upgrade())
+            {
+                std::thread::spawn(move || pipeline.recalculate_latency());
+            }
             seen.upgrade().inspect(|seen| seen.lock().unwrap().push(message.clone()));
             gst::BusSyncReply::Drop
         });
@@ -28,9 +33,32 @@ impl Local {
     }
 
     pub fn play(description: &str) -> Self {
-        let local = Self::new(description);
-        let _ = local.pipeline.set_state(gst::State::Playing);
-        local
+        Self::new(description).started()
+    }
+
+    pub fn started(self) -> Self {
+        self.set_state(gst::State::Playing);
+        self
+    }
+
+    /// Fails if the call hangs. A change that is refused shows among the errors.
+    #[track_caller]
+    pub fn set_state(&self, state: gst::State) {
+        assert!(self.returns_from(state), "the change to {state:?} hangs");
+    }
+
+    fn returns_from(&self, state: gst::State) -> bool {
+        let (pipeline, (done, wait)) = (self.pipeline.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || done.send(pipeline.set_state(state)));
+        wait.recv_timeout(PATIENCE).is_ok()
+    }
+
+    /// Changes the state, and waits until the change is complete.
+    #[track_caller]
+    pub fn reach(&self, state: gst::State) {
+        self.set_state(state);
+        let (_, reached, _) = self.pipeline.state(gst::ClockTime::try_from(PATIENCE).ok());
+        assert_eq!(reached, state);
     }
 
     pub fn element(&self, name: &str) -> gst::Element {
@@ -60,19 +88,96 @@ impl Local {
         })
     }
 
+    /// Waits for the first error.
+    #[track_caller]
+    pub fn error(&self) -> String {
+        eventually("there is an error", || self.errors().into_iter().next())
+    }
+
+    /// The warnings and the information so far that mention `part`.
+    pub fn notes(&self, part: &str) -> Vec<String> {
+        self.messages(|message| {
+            let note = match message {
+                gst::MessageView::Warning(warning) => warning.error(),
+                gst::MessageView::Info(info) => info.error(),
+                _ => return None,
+            };
+            Some(note.to_string()).filter(|note| note.contains(part))
+        })
+    }
+
+    /// Waits for the first of those [`notes`](Self::notes).
+    #[track_caller]
+    pub fn note(&self, part: &str) -> String {
+        eventually(&format!("a message says {part:?}"), || self.notes(part).into_iter().next())
+    }
+
+    #[track_caller]
+    pub fn await_eos(&self) {
+        until("the pipeline ends", || {
+            assert_eq!(self.errors(), [""; 0]);
+            self.has_ended()
+        });
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.messages(|it| matches!(it, gst::MessageView::Eos(_)).then_some(())).is_empty()
+    }
+
+    #[track_caller]
+    pub fn await_subscribers(&self, count: u32) {
+        let sink = self.element("sink");
+        until("the subscribers are there", || sink.property::<u32>("num-subscribers") == count);
+    }
+
+    /// Waits until a counter in an element's `stats` is at least `least`.
+    #[track_caller]
+    pub fn await_stat(&self, element: &str, counter: &str, least: u64) {
+        until(&format!("{counter} is {least}"), || {
+            assert_eq!(self.errors(), [""; 0]);
+            self.stat(element, counter) >= least
+        });
+    }
+
+    /// Keeps what `pick` makes of the buffers and events at an element's only pad, from now on.
+    pub fn watch<T: Send + 'static>(
+        &self,
+        element: &str,
+        pick: impl Fn(&gst::Pad, &gst::PadProbeInfo) -> Option<T> + Send + Sync + 'static,
+    ) -> Arc<Mutex<Vec<T>>> {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let kept = seen.clone();
+        let types = gst::PadProbeType::DATA_DOWNSTREAM | gst::PadProbeType::EVENT_FLUSH;
+        self.element(element).pads()[0].add_probe(types, move |pad, info| {
+            let picked = pick(pad, info);
+            kept.lock().unwrap().extend(picked);
+            gst::PadProbeReturn::Ok
+        });
+        seen
+    }
+
+    /// Every sample from `out`, up to EOS.
+    #[track_caller]
+    pub fn samples(&self) -> Vec<gst::Sample> {
+        std::iter::from_fn(|| self.pull()).collect()
+    }
+
+    /// The number of every frame of a [`Feed`](super::Feed) from `out`, up to EOS.
+    #[track_caller]
+    pub fn numbers(&self) -> Vec<u32> {
+        std::iter::from_fn(|| self.pull()).map(|sample| number(&sample)).collect()
+    }
+
     /// The next sample from `out`, or `None` at EOS.
     #[track_caller]
     pub fn pull(&self) -> Option<gst::Sample> {
         let out: gst_app::AppSink = self.element("out").downcast().unwrap();
         eventually("a sample or EOS arrives", || {
             let sample = out.try_pull_sample(gst::ClockTime::from_mseconds(50));
-            let has_ended = || {
-                !self.messages(|it| matches!(it, gst::MessageView::Eos(_)).then_some(())).is_empty()
-            };
             if sample.is_none() {
                 assert_eq!(self.errors(), [""; 0]);
             }
-            (sample.is_some() || out.is_eos() && has_ended()).then_some(sample)
+            (sample.is_some() || out.is_eos() && self.has_ended()).then_some(sample)
         })
     }
 
@@ -85,6 +190,6 @@ impl Local {
 
 impl Drop for Local {
     fn drop(&mut self) {
-        let _ = self.pipeline.set_state(gst::State::Null);
+        assert!(self.returns_from(gst::State::Null) || std::thread::panicking(), "stopping hangs");
     }
 }

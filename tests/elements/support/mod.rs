@@ -1,13 +1,18 @@
 //! Pipelines in this process and in others.
 
+mod feed;
 mod local;
+mod memory;
 mod remote;
 
 use std::path::PathBuf;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
+pub use feed::{Feed, SMALL, number, paint};
 pub use local::Local;
+pub use memory::Memory;
+pub(crate) use memory::on_host_and_gpu;
 pub use remote::Remote;
 
 /// How long anything may take before a test fails.
@@ -40,6 +45,23 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || condition().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}
+
+/// An `appsink` that keeps every buffer until it is pulled.
+pub const KEEP: &str =
+    "appsink name=out sync=false async=false enable-last-sample=false wait-on-eos=false";
+
 /// An address in a directory of its own. It formats as its path.
 pub struct Socket(tempfile::TempDir);
 
@@ -58,6 +80,11 @@ impl Socket {
             "rscudaipcsink name=sink address={self} delivery=lossless wait-for-subscribers=1 \
              sync=false"
         )
+    }
+
+    /// A sink with the default delivery.
+    pub fn sink(&self) -> String {
+        format!("rscudaipcsink name=sink address={self}")
     }
 
     pub fn source(&self) -> String {

@@ -15,21 +15,34 @@ pub struct Remote {
 
 impl Remote {
     pub fn launch(description: &str) -> Self {
+        Self::launch_with(&[], description)
+    }
+
+    pub fn launch_with(environment: &[(&str, &str)], description: &str) -> Self {
         let mut command = Command::new("gst-launch-1.0");
-        command.arg("--gst-plugin-load").arg(plugin_path());
+        command.envs(environment.iter().copied()).arg("--gst-plugin-load").arg(plugin_path());
         Self::spawn(command.args(description.split_whitespace()))
     }
 
     pub fn spawn(command: &mut Command) -> Self {
+        Self::run(command.arg("--no-fault"))
+    }
+
+    /// Any other program.
+    pub fn run(command: &mut Command) -> Self {
         let output = tempfile::Builder::new().append(true).tempfile().unwrap();
         let file = || output.as_file().try_clone().unwrap();
-        command.env("G_DEBUG", "fatal-criticals").env("LC_ALL", "C").arg("--no-fault");
+        command.env("G_DEBUG", "fatal-criticals").env("LC_ALL", "C");
         Self { child: command.stdout(file()).stderr(file()).spawn().unwrap(), output }
     }
 
     /// What it has printed so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, signal: Signal) {

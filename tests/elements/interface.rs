@@ -1,0 +1,178 @@
+//! What an application sees: properties, signals, the URI, and the manual's account of them.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+use gst::prelude::*;
+
+use crate::support::{
+    Feed, KEEP, Local, Memory, Remote, Socket, init, number, on_host_and_gpu, until,
+};
+
+fn subscribers(sink: &gst::Element) -> Vec<gst::Structure> {
+    let all: gst::Array = sink.property::<gst::Structure>("stats").get("subscribers").unwrap();
+    all.iter().map(|it| it.get().unwrap()).collect()
+}
+
+on_host_and_gpu!(
+    fn signals_and_stats_tell_who_is_subscribed(memory: Memory) {
+        let socket = Socket::new();
+        let feed = Feed::new(memory, &socket.sink());
+        let (sink, heard) = (feed.local.element("sink"), Arc::new(Mutex::new(Vec::new())));
+        for signal in ["subscriber-connected", "subscriber-disconnected"] {
+            let heard = heard.clone();
+            sink.connect(signal, false, move |arguments| {
+                let sink: gst::Element = arguments[0].get().unwrap();
+                let pid: u32 = arguments[1].get::<gst::Structure>().unwrap().get("pid").unwrap();
+                let count: u32 = sink.property("num-subscribers");
+                heard.lock().unwrap().push((signal, pid, count, subscribers(&sink).len()));
+                None
+            });
+        }
+        let other = Remote::launch(&format!("{} ! fakesink", socket.source()));
+        until("it is heard", || heard.lock().unwrap().len() == 1);
+        feed.send(0..3);
+        let [figures] = &subscribers(&sink)[..] else { panic!("there is one subscriber") };
+        assert_eq!(figures.get("process"), Ok("gst-launch-1.0"));
+        assert_eq!((figures.get("delivery"), figures.get("sent")), (Ok("latest"), Ok(3u64)));
+
+        let pid = other.pid();
+        drop(other);
+        until("it is heard", || heard.lock().unwrap().len() == 2);
+        assert_eq!(
+            *heard.lock().unwrap(),
+            [("subscriber-connected", pid, 1, 1), ("subscriber-disconnected", pid, 0, 0)]
+        );
+    }
+
+    fn uridecodebin_and_playbin_open_the_uri(memory: Memory) {
+        let camera = memory.camera("num-buffers=10");
+        let uncut = memory.play(&format!("{camera} ! {KEEP}")).hashes();
+        let socket = Socket::new();
+        let produce = || memory.play(&format!("{camera} ! {}", socket.lossless_sink()));
+        let producer = produce();
+        assert_eq!(
+            memory.play(&format!("uridecodebin uri=cudaipc://{socket} ! {KEEP}")).hashes(),
+            uncut
+        );
+        drop(producer);
+
+        let _producer = produce();
+        let out = gst::parse::launch(KEEP).unwrap();
+        let player = memory.pipeline(&format!("playbin uri=cudaipc://{socket}"));
+        player.pipeline.set_property("video-sink", &out);
+        let player = player.started();
+        player.await_eos();
+        assert_eq!(player.hashes(), uncut);
+    }
+
+    fn a_launch_line_for_nvcodecs_pair_runs(memory: Memory) {
+        let settings = match memory {
+            Memory::Host => {
+                [("cuda-device-id=-1", "io-mode=copy"), ("cuda-device-id=-1", "io-mode=1")]
+            }
+            Memory::Gpu => [
+                ("cuda-device-id=0 ipc-mode=legacy", "io-mode=copy"),
+                ("ipc-mode=1", "cuda-device-id=0 io-mode=import"),
+            ],
+        };
+        for (sink, source) in settings {
+            let socket = Socket::new();
+            let _producer = Remote::launch(&format!(
+                "{} ! rscudaipcsink address={socket} {sink}",
+                memory.camera("is-live=true")
+            ));
+            let consumer = memory.play(&format!(
+                "rscudaipcsrc address={socket} {source} buffer-size=3 connection-timeout=30 \
+                 processing-deadline=20000000 num-buffers=10 ! {} ! {KEEP} max-buffers=1",
+                memory.caps()
+            ));
+            assert_eq!(consumer.hashes().len(), 10);
+        }
+    }
+);
+
+#[test]
+fn nvcodecs_properties_have_the_same_types_and_numbers_here() {
+    init();
+    let make = |name| gst::ElementFactory::make(name).build().unwrap();
+    let (sink, source) = (make("rscudaipcsink"), make("rscudaipcsrc"));
+    for element in [&sink, &source] {
+        assert_eq!(element.property::<String>("address"), "/tmp/gst.cuda.ipc");
+        assert_eq!(element.property::<i32>("cuda-device-id"), -1);
+    }
+    source.set_property("buffer-size", i32::MAX as u32);
+    source.set_property("connection-timeout", i32::MAX as u32);
+    source.set_property("processing-deadline", u64::MAX);
+    assert!(source.query(&mut gst::query::Latency::new()));
+    for (element, property, nicks) in
+        [(&sink, "ipc-mode", ["legacy", "mmap"]), (&source, "io-mode", ["copy", "import"])]
+    {
+        let class = glib::EnumClass::with_type(element.property_type(property).unwrap()).unwrap();
+        assert_eq!([0, 1].map(|number| class.value(number).unwrap().nick()), nicks);
+    }
+}
+
+#[test]
+fn the_socket_is_private_unless_it_is_widened() {
+    let group = rustix::process::getegid().as_raw();
+    for (properties, mode) in [
+        (String::new(), 0o600),
+        ("permissions=0666".into(), 0o666),
+        (format!("group={group}"), 0o660),
+        (format!("group={group} permissions=0620"), 0o620),
+    ] {
+        let socket = Socket::new();
+        let _feed = Feed::new(Memory::Host, &format!("{} {properties}", socket.sink()));
+        let file = std::fs::metadata(socket.path()).unwrap();
+        assert_eq!((file.mode() & 0o777, file.gid()), (mode, group), "{properties}");
+    }
+}
+
+#[test]
+fn an_abstract_address_works_as_a_uri_and_makes_no_file() {
+    let socket = Socket::new();
+    let feed = Feed::new(Memory::Host, &format!("rscudaipcsink address=\"@{socket} é\""));
+    feed.send([5]);
+    let consumer = Local::new(&format!("rscudaipcsrc name=source ! {KEEP}"));
+    let source: gst::URIHandler = consumer.element("source").dynamic_cast().unwrap();
+    let uri = format!("cudaipc://@{socket}%20%C3%A9");
+    source.set_uri(&uri).unwrap();
+    assert!(source.set_uri("cudaipc://").is_err());
+    assert_eq!(source.uri().unwrap(), uri);
+    assert_eq!(number(&consumer.started().pull().unwrap()), 5);
+    assert_eq!(std::fs::read_dir(socket.path().parent().unwrap()).unwrap().count(), 0);
+}
+
+/// A property's default as the manual writes it.
+fn default_of(property: &glib::ParamSpec) -> String {
+    let value = property.default_value();
+    if !property.flags().contains(glib::ParamFlags::WRITABLE) || value.get() == Ok(None::<&str>) {
+        return String::new();
+    }
+    match glib::EnumValue::from_value(value) {
+        Some((_, value)) => value.nick().into(),
+        None => value.serialize().unwrap().into(),
+    }
+}
+
+#[test]
+fn the_manual_lists_every_property_with_its_default() {
+    init();
+    let manual = std::fs::read_to_string("docs/elements.md").unwrap();
+    for name in ["cudaipcsink", "cudaipcsrc"] {
+        let element = gst::ElementFactory::make(&format!("rs{name}")).build().unwrap();
+        let properties = element.list_properties();
+        let own = properties.iter().filter(|it| it.owner_type() == element.type_());
+        let actual: BTreeMap<_, _> = own.map(|it| (it.name(), default_of(it))).collect();
+
+        let section = manual.lines().skip_while(|line| *line != format!("## {name}"));
+        let table = section.skip_while(|line| !line.starts_with("| `"));
+        let rows = table.take_while(|line| line.starts_with('|')).map(|row| {
+            let mut cells = row.split('|').skip(1).map(|cell| cell.trim().trim_matches('`'));
+            (cells.next().unwrap(), cells.next().unwrap().to_string())
+        });
+        assert_eq!(BTreeMap::from_iter(rows), actual);
+    }
+}

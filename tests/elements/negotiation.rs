@@ -1,0 +1,119 @@
+//! Caps negotiation across the socket.
+
+use gst::prelude::*;
+use gst_video::VideoInfo;
+
+use crate::support::{
+    Feed, KEEP, Local, Memory, Socket, assert_mentions, number, on_host_and_gpu, until,
+};
+
+const WISH: &str = "format=RGBA,width=96,height=80";
+
+/// Elements that make NV12, and anything else if they are asked to.
+fn converter(memory: Memory, properties: &str) -> String {
+    format!("{} ! videoconvert ! videoscale ! {}", Memory::Host.camera(properties), memory.upload())
+}
+
+fn wanting(memory: Memory, socket: &Socket, fields: &str) -> Local {
+    let filter = format!("capsfilter name=filter caps=\"{},{fields}\"", memory.caps());
+    memory.play(&format!("{} ! {filter} ! {KEEP}", socket.source()))
+}
+
+fn width(sample: &gst::Sample) -> u32 {
+    VideoInfo::from_caps(sample.caps().unwrap()).unwrap().width()
+}
+
+on_host_and_gpu!(
+    fn a_sole_subscriber_gets_what_it_asks_for_from_the_first_frame(memory: Memory) {
+        let maker = format!("videotestsrc pattern=ball num-buffers=5 ! {}", memory.upload());
+        for upstream in [converter(memory, "num-buffers=5"), maker] {
+            let socket = Socket::new();
+            let producer =
+                memory.play(&format!("{upstream} ! {} allow-copy=false", socket.lossless_sink()));
+            let uncut = memory.play(&format!("{upstream} ! {},{WISH} ! {KEEP}", memory.caps()));
+            assert_eq!(wanting(memory, &socket, WISH).hashes(), uncut.hashes(), "{upstream}");
+            producer.await_eos();
+        }
+    }
+
+    fn each_sole_late_joiner_gets_what_it_asks_for(memory: Memory) {
+        let socket = Socket::new();
+        let producer =
+            memory.play(&format!("{} ! {}", converter(memory, "is-live=true"), socket.sink()));
+        producer.await_stat("sink", "sent", 2);
+        for wanted in [96, 128] {
+            let consumer = wanting(memory, &socket, &format!("format=RGBA,width={wanted}"));
+            assert_eq!(width(&consumer.pull().unwrap()), wanted);
+            drop(consumer);
+            producer.await_subscribers(0);
+        }
+        assert_eq!(producer.errors(), [""; 0]);
+    }
+
+    fn a_consumer_may_change_its_mind_in_mid_stream(memory: Memory) {
+        let socket = Socket::new();
+        let producer =
+            memory.play(&format!("{} ! {}", converter(memory, "is-live=true"), socket.sink()));
+        let consumer = wanting(memory, &socket, "width=64");
+        for wanted in [64, 128, 32, 64] {
+            let caps: gst::Caps = format!("{},width={wanted}", memory.caps()).parse().unwrap();
+            consumer.element("filter").set_property("caps", caps);
+            until("the width changes", || width(&consumer.pull().unwrap()) == wanted);
+        }
+        assert_eq!(producer.errors(), [""; 0]);
+    }
+
+    fn with_renegotiate_off_the_subscriber_fails_and_the_stream_goes_on(memory: Memory) {
+        let socket = Socket::new();
+        let producer = memory.play(&format!(
+            "{} ! {} renegotiate=false",
+            converter(memory, "is-live=true"),
+            socket.sink()
+        ));
+        assert_mentions(
+            &wanting(memory, &socket, WISH).error(),
+            &["renegotiate=false", "NV12", "RGBA"],
+        );
+        assert_eq!(width(&memory.consume(&socket, "").pull().unwrap()), 64);
+        assert_eq!(producer.errors(), [""; 0]);
+    }
+
+    fn a_subscriber_fails_alone_if_upstream_cannot_change(memory: Memory) {
+        let socket = Socket::new();
+        let producer = memory.play(&format!(
+            "{} ! {} wait-for-subscribers=1",
+            memory.camera("is-live=true"),
+            socket.sink()
+        ));
+        assert_mentions(&wanting(memory, &socket, WISH).error(), &["upstream", "NV12", "RGBA"]);
+        assert_eq!(width(&memory.consume(&socket, "").pull().unwrap()), 64);
+        assert_eq!(producer.errors(), [""; 0]);
+    }
+
+    fn a_newcomer_that_cannot_be_served_fails_alone_with_both_caps(memory: Memory) {
+        let socket = Socket::new();
+        let first = memory.consume(&socket, "");
+        let sink = format!("{} sync=true", socket.lossless_sink());
+        let producer = memory.play(&format!("{} ! {sink}", converter(memory, "is-live=true")));
+        first.await_stat("source", "received", 1);
+        let error = wanting(memory, &socket, WISH).error();
+        assert_mentions(
+            &error,
+            &["other subscribers", "NV12", "width=(int)64", "RGBA", "width=(int)96"],
+        );
+
+        producer.await_stat("sink", "sent", producer.stat("sink", "sent") + 3);
+        producer.pipeline.send_event(gst::event::Eos::new());
+        let samples = first.samples();
+        assert!(samples.iter().all(|sample| width(sample) == 64));
+        assert_eq!(samples.len() as u64, producer.stat("sink", "sent"));
+    }
+
+    fn a_field_that_the_publisher_leaves_open_is_the_consumers_to_choose(memory: Memory) {
+        let socket = Socket::new();
+        let consumer = wanting(memory, &socket, "pixel-aspect-ratio=1/1");
+        let feed = Feed::new(memory, &socket.lossless_sink());
+        feed.send([4]);
+        assert_eq!(number(&consumer.pull().unwrap()), 4);
+    }
+);

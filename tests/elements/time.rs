@@ -1,0 +1,308 @@
+//! Timestamps: rebased for a live source, and as they were for one that is not.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use gst::{BufferFlags, ClockTime, SeekFlags};
+use gst_video::VideoBufferFlags;
+use gst_video::prelude::*;
+
+use crate::support::{Feed, KEEP, Local, Memory, Socket, on_host_and_gpu, until};
+
+const MS: i64 = 1_000_000;
+
+fn now() -> i64 {
+    cudaipc::now().as_nanos() as i64
+}
+
+fn original(buffer: &gst::BufferRef) -> Option<ClockTime> {
+    let is_ours = |it: &gst::MetaRef<gst::ReferenceTimestampMeta>| {
+        it.reference().structure(0).unwrap().has_name("timestamp/x-cudaipc-original")
+    };
+    buffer.iter_meta().find(is_ours).map(|meta| meta.timestamp())
+}
+
+/// A frame as it leaves a source.
+#[derive(Clone, Copy, Debug)]
+struct Arrival {
+    original: ClockTime,
+    pts: i64,
+    /// The running time, and the machine's time just after it was read.
+    running: i64,
+    at: i64,
+}
+
+fn arrivals(consumer: &Local, source: &str) -> Arc<Mutex<Vec<Arrival>>> {
+    consumer.watch(source, |pad, info| {
+        let buffer = info.buffer()?;
+        let segment = pad.sticky_event::<gst::event::Segment>(0)?;
+        let pts = segment.segment().downcast_ref::<ClockTime>()?.to_running_time(buffer.pts())?;
+        let running = pad.parent_element()?.current_running_time()?.nseconds() as i64;
+        Some(Arrival {
+            original: original(buffer)?,
+            pts: pts.nseconds() as i64,
+            running,
+            at: now(),
+        })
+    })
+}
+
+fn median(values: impl Iterator<Item = i64>) -> i64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values[values.len() / 2]
+}
+
+/// A producer, and a consumer that shows frames by a clock that is decades from the producer's.
+struct Show {
+    producer: Local,
+    consumer: Local,
+    /// When each timestamp reached the sink.
+    entries: Arc<Mutex<Vec<(ClockTime, i64)>>>,
+    arrivals: Arc<Mutex<Vec<Arrival>>>,
+}
+
+impl Show {
+    fn new(memory: Memory, camera: &str, sink: &str) -> (Self, Socket) {
+        let socket = Socket::new();
+        let producer = memory.pipeline(&format!(
+            "{} ! {} {sink}",
+            memory.camera(camera),
+            socket.lossless_sink()
+        ));
+        let consumer =
+            memory.pipeline(&format!("{} ! {KEEP} sync=true async=true", socket.source()));
+        let clock = glib::Object::builder::<gst::SystemClock>()
+            .property("clock-type", gst::ClockType::Realtime)
+            .build();
+        consumer.pipeline.use_clock(Some(&clock));
+        let entries = producer.watch("sink", |_, info| Some((info.buffer()?.pts()?, now())));
+        let arrivals = arrivals(&consumer, "source");
+        (
+            Self { consumer: consumer.started(), producer: producer.started(), entries, arrivals },
+            socket,
+        )
+    }
+
+    /// Waits until `count` frames from `start` on are shown.
+    fn shows(&self, start: ClockTime, count: usize) {
+        let shown = std::iter::from_fn(|| self.consumer.pull());
+        let wanted = shown.filter(|it| original(it.buffer().unwrap()).unwrap() >= start);
+        assert_eq!(wanted.take(count).count(), count);
+    }
+
+    /// Each frame is stamped after the last, not for the future, and not from long before it was
+    /// made. None of this depends on how busy the machine is.
+    fn assert_prompt(&self) -> Vec<Arrival> {
+        let arrivals = self.arrivals.lock().unwrap().clone();
+        let entries = self.entries.lock().unwrap().clone();
+        assert!(arrivals.len() >= 10 && arrivals.is_sorted_by(|a, b| a.pts < b.pts));
+        let latency = self.producer.element("sink").downcast::<gst_base::BaseSink>().unwrap();
+        let latency = gst_base::prelude::BaseSinkExt::latency(&latency).nseconds() as i64;
+        for arrival in &arrivals {
+            let entered = entries.iter().find(|it| it.0 == arrival.original).unwrap().1;
+            let stamped = arrival.at - (arrival.running - arrival.pts);
+            assert!(arrival.pts <= arrival.running + 2 * MS, "{arrival:?} is early");
+            assert!(stamped >= entered - latency - 15 * MS, "{arrival:?} is late");
+        }
+        arrivals
+    }
+
+    /// Waits for a run of evenly spaced frames, since a busy machine delays some.
+    fn assert_prompt_and_at_pace(&self) {
+        let is_even = |pair: &[Arrival]| (pair[1].pts - pair[0].pts - 20 * MS).abs() < 2 * MS;
+        until("frames come at the producer's pace", || {
+            self.consumer.pull();
+            self.assert_prompt().windows(2).rev().take(4).all(is_even)
+        });
+    }
+}
+
+/// All that a buffer says of its time, with its segment.
+fn times(sample: &gst::Sample) -> impl PartialEq + std::fmt::Debug + use<> {
+    let it = sample.buffer().unwrap();
+    let flags = it.flags() - BufferFlags::TAG_MEMORY;
+    (
+        sample.segment().cloned(),
+        it.pts(),
+        it.dts(),
+        it.duration(),
+        it.offset(),
+        it.offset_end(),
+        flags,
+    )
+}
+
+on_host_and_gpu!(
+    fn frames_are_shown_promptly_and_at_pace_whatever_the_producers_timeline(memory: Memory) {
+        for (camera, sink) in [
+            ("is-live=true", "sync=true"),
+            ("is-live=true timestamp-offset=3600000000000", "sync=false"),
+            ("", "sync=true"),
+            ("timestamp-offset=3600000000000", "sync=true ts-offset=-3600000000000"),
+        ] {
+            let (show, _socket) = Show::new(memory, camera, sink);
+            show.shows(ClockTime::ZERO, 10);
+            show.assert_prompt_and_at_pace();
+        }
+    }
+
+    fn frames_of_an_unpaced_producer_are_not_held_back(memory: Memory) {
+        let (show, _socket) = Show::new(memory, "num-buffers=100", "sync=false");
+        show.shows(ClockTime::ZERO, 100);
+        show.assert_prompt();
+    }
+
+    fn a_producers_seeks_and_pauses_do_not_disturb_a_live_consumer(memory: Memory) {
+        let (show, _socket) = Show::new(memory, "", "sync=true");
+        show.shows(ClockTime::ZERO, 10);
+        let hour = ClockTime::from_seconds(3600);
+        show.producer.pipeline.seek_simple(SeekFlags::FLUSH, hour).unwrap();
+        show.shows(hour, 10);
+        show.producer.reach(gst::State::Paused);
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        let paused_at = show.entries.lock().unwrap().last().unwrap().0;
+        show.producer.reach(gst::State::Playing);
+        show.shows(paused_at, 10);
+        show.assert_prompt_and_at_pace();
+    }
+
+    fn the_latency_is_the_producers_and_the_processing_deadline(memory: Memory) {
+        let socket = Socket::new();
+        let consumer = memory.consume(&socket, "processing-deadline=7000000");
+        let latency = || {
+            let mut query = gst::query::Latency::new();
+            assert!(consumer.element("source").query(&mut query));
+            (query.result().0, query.result().1.mseconds())
+        };
+        assert_eq!(latency(), (true, 7));
+        let producer =
+            memory.pipeline(&format!("{} ! {}", memory.camera("is-live=true"), socket.sink()));
+        producer.pipeline.set_latency(ClockTime::from_mseconds(100));
+        producer.set_state(gst::State::Playing);
+        until("the producer's latency is added", || latency() == (true, 107));
+        let is_latency =
+            |it: gst::MessageView<'_>| matches!(it, gst::MessageView::Latency(_)).then(|| ());
+        until("the pipeline is told", || !consumer.messages(is_latency).is_empty());
+    }
+
+    fn two_producers_stay_aligned_whatever_their_latencies(memory: Memory) {
+        let sockets = [Socket::new(), Socket::new()];
+        let consumer = memory.pipeline(&format!(
+            "rscudaipcsrc name=a address={} ! fakesink async=false rscudaipcsrc name=b address={} ! fakesink async=false",
+            sockets[0], sockets[1]
+        ));
+        let arrivals = ["a", "b"].map(|source| arrivals(&consumer, source));
+        consumer.set_state(gst::State::Playing);
+        let producers = sockets.each_ref().map(|socket| {
+            let producer = memory.pipeline(&format!(
+                "{} ! {} delivery=lossless render-delay=500000000",
+                memory.camera("num-buffers=40"),
+                socket.sink()
+            ));
+            producer.pipeline.set_start_time(ClockTime::NONE);
+            producer.reach(gst::State::Paused);
+            producer.await_subscribers(1);
+            producer
+        });
+        // Both film the same moments, and one takes 200 ms longer to publish them. The render
+        // delay is room for a busy machine to be late in.
+        let start = gst::SystemClock::obtain().time() + ClockTime::from_mseconds(50);
+        for (producer, latency) in producers.iter().zip([500, 700]) {
+            producer.pipeline.set_base_time(start);
+            producer.pipeline.set_latency(ClockTime::from_mseconds(latency));
+            producer.set_state(gst::State::Playing);
+        }
+        consumer.await_eos();
+        let [a, b] = arrivals.map(|it| {
+            BTreeMap::from_iter(it.lock().unwrap().iter().map(|it| (it.original, it.pts)))
+        });
+        assert_eq!((a.len(), b.len()), (40, 40));
+        let apart = median(a.iter().map(|(original, pts)| (pts - b[original]).abs()));
+        assert!(apart < 3 * MS, "they are {apart} ns apart");
+    }
+
+    fn unset_times_stay_unset_and_the_rest_of_a_buffer_survives(memory: Memory) {
+        for is_live in [true, false] {
+            let socket = Socket::new();
+            let consumer = memory.consume(&socket, &format!("is-live={is_live}"));
+            let feed = Feed::new(memory, &socket.lossless_sink());
+            let time = |it: u64| Some(ClockTime::from_seconds(it));
+            let flags = BufferFlags::MARKER | BufferFlags::CORRUPTED;
+            let sent =
+                [(None, None), (time(5), None), (time(7), time(6)), (None, time(8)), (None, None)];
+            for (n, (pts, dts)) in (0..).zip(sent) {
+                feed.push_with(n, |buffer| {
+                    buffer.set_pts(pts);
+                    buffer.set_dts(dts);
+                    buffer.set_duration(pts.map(|pts| pts / 100));
+                    buffer.set_offset(n.into());
+                    buffer.set_offset_end(u64::MAX - u64::from(n));
+                    buffer.set_flags(flags);
+                    buffer.set_video_flags(VideoBufferFlags::TFF);
+                });
+                let sample = consumer.pull().unwrap();
+                let buffer = sample.buffer().unwrap();
+                assert_eq!(
+                    (buffer.pts().is_some(), buffer.dts().is_some()),
+                    (pts.is_some(), dts.is_some()),
+                    "{n}"
+                );
+                assert!(buffer.video_flags().contains(VideoBufferFlags::TFF));
+                assert!(is_live || (buffer.pts(), buffer.dts()) == (pts, dts));
+                assert_eq!((original(buffer), buffer.duration()), (pts, pts.map(|pts| pts / 100)));
+                assert_eq!(
+                    (buffer.offset(), buffer.offset_end()),
+                    (n.into(), u64::MAX - u64::from(n))
+                );
+                assert_eq!(buffer.flags() - BufferFlags::DISCONT - BufferFlags::TAG_MEMORY, flags);
+            }
+        }
+    }
+
+    fn a_source_that_is_not_live_gives_the_uncut_segments_and_times(memory: Memory) {
+        let socket = Socket::new();
+        let consumer = memory.consume(&socket, "is-live=false");
+        let feeds = [socket.lossless_sink(), KEEP.into()].map(|sink| {
+            let feed = Feed::new(memory, &sink);
+            for (first, rate, base) in [(100, 1.0, 0), (10, 2.0, 1), (500, 0.5, 7)] {
+                let mut segment = gst::FormattedSegment::<ClockTime>::new();
+                segment.set_start(ClockTime::from_mseconds(20 * first));
+                segment.set_stop(ClockTime::from_mseconds(20 * (first + 3)));
+                segment.set_position(segment.start());
+                segment.set_time(ClockTime::from_seconds(first));
+                segment.set_base(ClockTime::from_seconds(base));
+                segment.set_rate(rate);
+                feed.event(gst::event::Segment::new(&segment));
+                for n in first..first + 3 {
+                    let flags =
+                        if n == first { BufferFlags::DISCONT } else { BufferFlags::empty() };
+                    feed.push_with(n as u32, |buffer| buffer.set_flags(flags));
+                }
+            }
+            feed.end();
+            feed
+        });
+        let uncut: Vec<_> = feeds[1].local.samples().iter().map(times).collect();
+        assert_eq!(uncut.len(), 9);
+        assert_eq!(consumer.samples().iter().map(times).collect::<Vec<_>>(), uncut);
+    }
+);
+
+#[test]
+fn a_file_that_is_muxed_across_the_cut_equals_the_uncut_one() {
+    let (socket, camera) =
+        (Socket::new(), Memory::Host.camera("num-buffers=20 timestamp-offset=500000000"));
+    let mux = format!("videoconvert ! video/x-raw,format=I420 ! avimux ! {KEEP}");
+    let bytes = |local: Local| -> Vec<_> {
+        local
+            .samples()
+            .iter()
+            .flat_map(|it| it.buffer().unwrap().map_readable().unwrap().to_vec())
+            .collect()
+    };
+    let _producer =
+        crate::support::Remote::launch(&format!("{camera} ! {}", socket.lossless_sink()));
+    let cut = bytes(Local::play(&format!("{} is-live=false ! {mux}", socket.source())));
+    assert!(cut.len() > 20 * 64 * 48 && cut == bytes(Local::play(&format!("{camera} ! {mux}"))));
+}
