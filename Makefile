@@ -30,10 +30,10 @@ test-rust: ## Test every crate, on the installed GStreamer
 		set -x; $(CARGO) test --workspace --tests -- --ignored namespaces --skip gpu; \
 	else echo "Skipped the tests across namespaces and users: they need root and unshare."; fi
 
-test-python: build wheel ## Test the wheel, installed
+test-python: build wheel ## Test the wheel, installed, and the docs
 	@scripts/need run
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-deps target/wheels/cudaipc-*.whl
-	GST_PLUGIN_PATH=$$(scripts/plugin-path) $(VENV)/bin/pytest crates/python/tests
+	GST_PLUGIN_PATH=$$(scripts/plugin-path) $(VENV)/bin/pytest crates/python/tests tests/docs
 
 test-gstreamer: build ## Test the plugin on the oldest and newest GStreamer
 	scripts/check_symbols.py 1.16 $(OUT)/libgstrscudaipc.so
@@ -57,6 +57,7 @@ lint: $(VENV)/ready ## Check formatting, lints and types
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/mypy scripts meson-pipelines
 	grep -rlIE '^#!/.*sh$$' .ci scripts meson-pipelines | xargs shellcheck --external-sources
 
 bench soak: build ## Run the benchmark or the soak test, with ARGS
