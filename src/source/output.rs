@@ -10,7 +10,7 @@ use crate::enums::IoMode;
 use crate::memory::context::Contexts;
 use crate::memory::gstcuda::{self, CudaContext, CudaMemory};
 use crate::memory::wrappers::{Shelf, Surface};
-use crate::memory::{mapped, nvmm};
+use crate::memory::{mapped, nvmm, pool};
 
 const REQUESTED: CopyReason =
     CopyReason { name: "requested", explanation: "io-mode is copy. With auto, frames are lent" };
@@ -126,6 +126,7 @@ impl Drop for Spares {
 pub struct Output {
     /// With the caps that downstream was given.
     pub picture: Picture,
+    element: glib::WeakRef<gst::Element>,
     target: Target,
     mode: IoMode,
     spares: Option<Spares>,
@@ -154,7 +155,8 @@ impl Output {
                 Target::Nvmm(context, nvmm::DescriptorSize::from_answer(&query))
             }
         };
-        Ok(Self { picture, target, mode, spares: None })
+        let element = pad.parent_element().ok_or(gst::FlowError::Flushing)?.downgrade();
+        Ok(Self { picture, element, target, mode, spares: None })
     }
 
     /// The buffer for `frame`, and why it is a copy if it is one.
@@ -288,15 +290,23 @@ impl Output {
     fn new_spares(&self) -> Result<Spares> {
         let pool = match &self.target {
             Target::Nvmm(context, shown) => {
-                let allocator =
-                    Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
-                let allocator = allocator.ok_or(Error::Library("allocate GPU memory for NVMM"))?;
+                let allocator = gpu_allocator(context)?;
                 return Ok(Spares::Surfaces(
                     Pool::for_format(allocator, &self.picture.format),
                     *shown,
                 ));
             }
             Target::System { .. } => gst_video::VideoBufferPool::new().upcast(),
+            // GStreamer's own pool leaves out the last row of chroma in some formats.
+            Target::Cuda(context) if gstcuda::can_wrap() && self.picture.info.height() % 2 == 1 => {
+                let element = self.element.upgrade().ok_or(gst::FlowError::Flushing)?;
+                pool::new(
+                    &element,
+                    gpu_allocator(&context.core)?,
+                    Some(context.clone()),
+                    &self.picture,
+                )?
+            }
             Target::Cuda(context) => context.new_pool(),
         };
         let mut config = pool.config();
@@ -305,6 +315,11 @@ impl Output {
         let started = pool.set_config(config).and_then(|()| pool.set_active(true));
         started.map(|()| Spares::Buffers(pool)).map_err(|_| Error::Library("start a buffer pool"))
     }
+}
+
+fn gpu_allocator(context: &Context) -> Result<Allocator> {
+    let allocator = Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
+    allocator.ok_or(Error::Library("allocate GPU memory for a copy"))
 }
 
 /// A frame's part of its region.
