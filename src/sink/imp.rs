@@ -12,6 +12,7 @@ use super::clock::{self, Delay};
 use super::intake::Intake;
 use super::negotiation::{Negotiation, Restriction};
 use super::settings::Settings;
+use super::waits::{self, Waits};
 use super::{CAT, report};
 use crate::bus::{Error, LeftBehind, Result};
 use crate::caps::{self, Picture};
@@ -37,8 +38,7 @@ pub struct CudaIpcSink {
     /// The figures of the last run, for after it has stopped.
     last_stats: Mutex<PublisherStats>,
     left_behind: Mutex<LeftBehind>,
-    /// Held by the probe while it waits, as the preroll lock is by every other wait.
-    probing: Mutex<()>,
+    waits: Waits,
     restriction: Restriction,
     contexts: Contexts,
 }
@@ -90,29 +90,14 @@ impl CudaIpcSink {
         Ok(())
     }
 
-    /// Runs a wait that `unlock` may end, again after each pause of the pipeline. The caller holds
-    /// the preroll lock.
-    fn across_pauses<T>(&self, mut wait: impl FnMut() -> Result<T>) -> Result<T> {
-        loop {
-            match wait() {
-                Err(Error::Core(cudaipc::Error::Interrupted)) => self.obj().wait_preroll()?,
-                outcome => return outcome,
-            };
-            // The pipeline may have been paused again before this thread woke.
-            self.await_playing()?;
-        }
+    /// Only for `render` and serialized events.
+    fn across_pauses(&self, wait: impl FnMut() -> Result<()>) -> Result<()> {
+        // SAFETY: the base class holds the preroll lock for those.
+        unsafe { self.waits.across_pauses(self.obj().upcast_ref(), wait) }
     }
 
-    /// The change to PLAYING needs the preroll lock and interrupts nothing, so whoever holds that
-    /// lock must not start a wait for subscribers before it.
-    fn await_playing(&self) -> Result<()> {
-        let sink = self.obj().upcast_ref::<gst_base::BaseSink>().as_ptr();
-        // SAFETY: the caller holds the preroll lock, and with no object there is no buffer to show.
-        let flow: Result<gst::FlowSuccess, gst::FlowError> = unsafe {
-            let flow = gst_base::ffi::gst_base_sink_do_preroll(sink, std::ptr::null_mut());
-            glib::translate::try_from_glib(flow)
-        };
-        Ok(flow.map(drop)?)
+    fn interrupt(&self) {
+        self.publisher().iter().for_each(|publisher| self.waits.interrupt(publisher));
     }
 
     fn await_subscribers(&self, publisher: &Publisher) -> Result<()> {
@@ -130,19 +115,13 @@ impl CudaIpcSink {
     }
 
     /// Waits for the first subscribers before upstream chooses its caps, so that even the first
-    /// frame can be made as they want it. Unlike `event`, a probe does not hold the preroll lock,
-    /// which the change to PLAYING needs.
+    /// frame can be made as they want it. Unlike `event`, a probe may wait while paused.
     fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
         let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
         if self.with_state(|state| Ok(state.picture.is_some()))? {
             return Ok(());
         }
-        let probing = self.probing.lock().unwrap();
-        if pad.pad_flags().contains(gst::PadFlags::FLUSHING) {
-            return Ok(());
-        }
-        self.await_subscribers(&publisher)?;
-        drop(probing);
+        self.waits.once(self.obj().upcast_ref(), || self.await_subscribers(&publisher))?;
         self.with_state(|state| {
             match caps {
                 Some(caps) => state.negotiation.review(&publisher, &pad, &caps),
@@ -196,7 +175,11 @@ impl CudaIpcSink {
             return Ok(());
         };
         let send = || Ok(publisher.send_event(event.clone())?);
-        match if is_serialized { self.across_pauses(send) } else { send() } {
+        match if is_serialized {
+            self.across_pauses(send)
+        } else {
+            self.waits.once(sink.upcast_ref(), send)
+        } {
             Err(Error::Core(cudaipc::Error::Invalid(_))) => self.leave_behind(&crossing.describe()),
             outcome => outcome?,
         }
@@ -205,7 +188,8 @@ impl CudaIpcSink {
 
     fn finish(&self) -> Result<()> {
         let publisher = self.publisher()?;
-        self.await_playing()?;
+        // SAFETY: the base class holds the preroll lock for EOS.
+        unsafe { waits::preroll(self.obj().upcast_ref()) }?;
         self.across_pauses(|| {
             self.await_subscribers(&publisher)?;
             Ok(publisher.finish(None)?)
@@ -304,6 +288,19 @@ impl ElementImpl for CudaIpcSink {
         &*TEMPLATES
     }
 
+    fn change_state(
+        &self,
+        change: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let success = self.parent_change_state(change)?;
+        // After a very short spell of playing, the base class may let a wait begin while paused.
+        if change == gst::StateChange::PausedToPlaying && success == gst::StateChangeSuccess::Async
+        {
+            self.interrupt();
+        }
+        Ok(success)
+    }
+
     fn set_context(&self, context: &gst::Context) {
         self.contexts.offer(context);
         self.parent_set_context(context);
@@ -327,15 +324,8 @@ impl BaseSinkImpl for CudaIpcSink {
         Ok(())
     }
 
-    fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.publisher().iter().for_each(|publisher| publisher.set_interrupted(true));
-        Ok(())
-    }
-
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        // This follows `unlock` at once, and the probe must have noticed that first.
-        let _probing = self.probing.lock().unwrap();
-        self.publisher().iter().for_each(|publisher| publisher.set_interrupted(false));
+        self.interrupt();
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod intake;
 mod negotiation;
 mod report;
 mod settings;
+mod waits;
 
 glib::wrapper! {
     pub struct CudaIpcSink(ObjectSubclass<imp::CudaIpcSink>)

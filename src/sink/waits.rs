@@ -1,0 +1,83 @@
+//! Waiting for subscribers in a way that never holds up a state change.
+//!
+//! The base class calls `unlock` for some changes only, and `unlock_stop` as soon as it has the
+//! preroll lock, whether or not a wait has noticed. So no wait holds that lock, and an interruption
+//! lasts until every wait has ended.
+
+use std::sync::{Mutex, RwLock};
+
+use cudaipc::Publisher;
+use gst::prelude::*;
+use gst_base::BaseSink;
+use gst_base::prelude::*;
+
+use crate::bus::{Error, Result};
+
+#[derive(Default)]
+pub struct Waits {
+    /// Each wait holds this for reading.
+    running: RwLock<()>,
+    interrupting: Mutex<()>,
+}
+
+impl Waits {
+    /// Ends the waits that are running.
+    pub fn interrupt(&self, publisher: &Publisher) {
+        let _alone = self.interrupting.lock().unwrap();
+        publisher.set_interrupted(true);
+        let _ended = self.running.write().unwrap();
+        publisher.set_interrupted(false);
+    }
+
+    /// Runs a wait on a thread that does not hold the preroll lock.
+    pub fn once(&self, sink: &BaseSink, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _running = self.running.read().unwrap();
+        if sink.sink_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
+            return Err(gst::FlowError::Flushing.into());
+        }
+        wait()
+    }
+
+    /// Runs a wait, and again after each pause of the pipeline.
+    ///
+    /// # Safety
+    /// This thread must hold the preroll lock, as it does in `render` and for serialized events.
+    pub unsafe fn across_pauses(
+        &self,
+        sink: &BaseSink,
+        mut wait: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let raw = sink.as_ptr();
+        loop {
+            let running = self.running.read().unwrap();
+            // SAFETY: we hold the lock, and hold it again below, as for a wait on the clock.
+            unsafe { glib::ffi::g_mutex_unlock(&raw mut (*raw).preroll_lock) };
+            let outcome = wait();
+            drop(running);
+            // SAFETY: the lock guards the field.
+            let is_flushing = unsafe {
+                glib::ffi::g_mutex_lock(&raw mut (*raw).preroll_lock);
+                (*raw).flushing != glib::ffi::GFALSE
+            };
+            if is_flushing {
+                return Err(gst::FlowError::Flushing.into());
+            } else if !matches!(outcome, Err(Error::Core(cudaipc::Error::Interrupted))) {
+                return outcome;
+            }
+            // SAFETY: we hold the lock.
+            unsafe { preroll(sink) }?;
+        }
+    }
+}
+
+/// Completes a state change that waits for data, and returns when the sink plays.
+///
+/// # Safety
+/// This thread must hold the preroll lock.
+pub unsafe fn preroll(sink: &BaseSink) -> Result<gst::FlowSuccess, gst::FlowError> {
+    // SAFETY: the caller holds the lock, and with no object there is no buffer to show.
+    unsafe {
+        let flow = gst_base::ffi::gst_base_sink_do_preroll(sink.as_ptr(), std::ptr::null_mut());
+        glib::translate::try_from_glib(flow)
+    }
+}
