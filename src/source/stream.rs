@@ -133,7 +133,12 @@ impl Stream {
             self.is_discontinuous = true;
             match &mut self.timeline {
                 Timeline::Live(live) => live.note_joining(),
-                Timeline::Recorded(recorded) => recorded.note_joining(),
+                Timeline::Recorded(recorded) => {
+                    let segment = recorded.note_joining();
+                    segment
+                        .into_iter()
+                        .for_each(|it| self.downstream.set_segment(source.upcast_ref(), it));
+                }
             }
         }
         report::tell(source, notice);

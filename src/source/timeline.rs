@@ -83,8 +83,10 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    pub fn note_joining(&mut self) {
+    /// After an earlier publisher, gives the segment for one that sends none of its own.
+    pub fn note_joining(&mut self) -> Option<FormattedSegment<ClockTime>> {
         self.shift = self.reached;
+        (!self.shift.is_zero()).then(|| self.segment(FormattedSegment::new()))
     }
 
     pub fn note_flush(&mut self) {

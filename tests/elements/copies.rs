@@ -4,6 +4,7 @@ use gst::prelude::*;
 
 use crate::support::{
     Feed, KEEP, Local, Memory, SMALL, Socket, assert_mentions, number, on_host_and_gpu,
+    publish_padded,
 };
 
 /// Every copy was for `reason`, which was told once.
@@ -123,25 +124,6 @@ on_host_and_gpu!(
         assert_copied(&consumer, "source", "requested", 20);
     }
 );
-
-/// Publishes padded RGBA frames in host memory, as a program that is not GStreamer may.
-fn publish_padded(socket: &Socket) -> cudaipc::Publisher {
-    use cudaipc::{Allocator, Format, Layout, Outgoing, Plane, Pool, Publisher};
-
-    let publisher =
-        Publisher::bind(&socket.to_string().parse().unwrap(), Default::default()).unwrap();
-    let layout = Layout::new([Plane { offset: 64, stride: 512 }]).unwrap();
-    let mut lease = Pool::new(Allocator::host(), layout, 64 + 512 * 48).lease().unwrap();
-    for row in lease.bytes_mut().unwrap()[64..].chunks_mut(512) {
-        row[..256].fill(7);
-    }
-    let video =
-        cudaipc::Video { pixel_format: "RGBA".into(), width: 64, height: 48, caps: SMALL.into() };
-    let extents = cudaipc::PixelFormat::named("RGBA").unwrap().extents(64, 48);
-    let format = Format::described(video, extents).unwrap();
-    publisher.publish(Outgoing::leased(format.into(), lease)).unwrap();
-    publisher
-}
 
 #[test]
 fn padded_frames_are_copied_only_for_elements_that_know_no_video_meta() {

@@ -58,13 +58,15 @@ on_host_and_gpu!(
         );
         drop(producer);
 
-        let _producer = produce();
-        let out = gst::parse::launch(KEEP).unwrap();
-        let player = memory.pipeline(&format!("playbin uri=cudaipc://{socket}"));
-        player.pipeline.set_property("video-sink", &out);
-        let player = player.started();
-        player.await_eos();
-        assert_eq!(player.hashes(), uncut);
+        for taken in ["ANY", "video/x-raw"] {
+            let _producer = produce();
+            let out = gst::parse::launch(&format!("{KEEP} caps={taken}")).unwrap();
+            let player = memory.pipeline(&format!("playbin uri=cudaipc://{socket}"));
+            player.pipeline.set_property("video-sink", &out);
+            let player = player.started();
+            player.await_eos();
+            assert_eq!(player.hashes(), uncut, "{taken}");
+        }
     }
 
     fn a_launch_line_for_nvcodecs_pair_runs(memory: Memory) {

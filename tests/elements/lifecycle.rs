@@ -103,6 +103,37 @@ on_host_and_gpu!(
         assert_eq!(consumer.numbers(), [0, 1, 2]);
     }
 
+    fn a_joiner_after_the_end_gets_the_last_frame_and_after_a_seek_the_new_stream(memory: Memory) {
+        let socket = Socket::new();
+        let feed = Feed::new(memory, &socket.sink());
+        feed.send(0..3);
+        feed.end();
+        assert_eq!(memory.consume(&socket, "").numbers(), [2]);
+
+        feed.event(gst::event::FlushStart::new());
+        feed.event(gst::event::FlushStop::new(true));
+        feed.event(gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new()));
+        feed.local.await_subscribers(0);
+        let consumer = memory.consume(&socket, "");
+        feed.local.await_subscribers(1);
+        feed.send([7]);
+        feed.end();
+        assert_eq!(consumer.numbers(), [7]);
+    }
+
+    fn a_seek_ends_the_wait_for_a_stalled_subscriber(memory: Memory) {
+        let socket = Socket::new();
+        let stalled = memory.consume(&socket, "is-live=false io-mode=import buffer-size=2");
+        let producer = memory.play(&format!("{} ! {}", memory.camera(""), socket.lossless_sink()));
+        stalled.await_stat("source", "received", 2);
+        producer.await_stat("sink", "sent", 3);
+        let hour = gst::ClockTime::from_seconds(3600);
+        producer.pipeline.seek_simple(gst::SeekFlags::FLUSH, hour).unwrap();
+        until("the new position arrives", || {
+            stalled.pull().unwrap().buffer().unwrap().pts() >= Some(hour)
+        });
+    }
+
     fn a_held_frame_outlives_both_elements(memory: Memory) {
         let socket = Socket::new();
         let (feed, consumer) =

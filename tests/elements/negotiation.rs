@@ -4,7 +4,7 @@ use gst::prelude::*;
 use gst_video::VideoInfo;
 
 use crate::support::{
-    Feed, KEEP, Local, Memory, Socket, assert_mentions, number, on_host_and_gpu, until,
+    Feed, KEEP, Local, Memory, SMALL, Socket, assert_mentions, number, on_host_and_gpu, until,
 };
 
 const WISH: &str = "format=RGBA,width=96,height=80";
@@ -107,6 +107,22 @@ on_host_and_gpu!(
         let samples = first.samples();
         assert!(samples.iter().all(|sample| width(sample) == 64));
         assert_eq!(samples.len() as u64, producer.stat("sink", "sent"));
+    }
+
+    fn a_stream_that_outgrows_what_was_negotiated_goes_on_without_its_subscriber(memory: Memory) {
+        let socket = Socket::new();
+        let consumer = wanting(memory, &socket, "format=BGRA,width=64");
+        let sink = format!("{} async=false", socket.lossless_sink());
+        let mut feed = Feed::bare(
+            memory.pipeline(&format!("videoconvert name=in ! {} ! {sink}", memory.upload())),
+        )
+        .begun(SMALL);
+        feed.send([0]);
+        assert_eq!(width(&consumer.pull().unwrap()), 64);
+        feed.set_caps(&SMALL.replace("64", "128"));
+        feed.send(1..3);
+        assert_mentions(&consumer.error(), &["width=(int)128", "width=(int)64"]);
+        assert_eq!(feed.local.stat("sink", "sent"), 3);
     }
 
     fn a_field_that_the_publisher_leaves_open_is_the_consumers_to_choose(memory: Memory) {

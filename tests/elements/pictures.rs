@@ -231,3 +231,21 @@ fn a_consumer_unmaps_the_regions_of_old_caps() {
         feed.local.stat("sink", "regions") == 1 && mapped() == 1
     });
 }
+
+#[test]
+fn single_fields_arrive() {
+    let socket = Socket::new();
+    let camera = "videotestsrc pattern=ball num-buffers=4 ! \
+        video/x-raw(format:Interlaced),format=NV12,width=64,height=48,interlace-mode=alternate";
+    let fields = |local: Local| -> Vec<_> {
+        let field = |it: &gst::Sample| {
+            let buffer = it.buffer().unwrap();
+            let flags = gst_video::prelude::VideoBufferExt::video_flags(buffer);
+            (it.caps_owned(), flags, buffer.map_readable().unwrap().to_vec())
+        };
+        local.samples().iter().map(field).collect()
+    };
+    let _producer = Local::play(&format!("{camera} ! {}", socket.lossless_sink()));
+    let cut = fields(Local::play(&format!("{} ! {KEEP}", socket.source())));
+    assert!(cut.len() == 4 && cut == fields(Local::play(&format!("{camera} ! {KEEP}"))));
+}

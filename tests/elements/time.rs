@@ -7,7 +7,7 @@ use gst::{BufferFlags, ClockTime, SeekFlags};
 use gst_video::VideoBufferFlags;
 use gst_video::prelude::*;
 
-use crate::support::{Feed, KEEP, Local, Memory, Socket, on_host_and_gpu, until};
+use crate::support::{Feed, KEEP, Local, Memory, Socket, on_host_and_gpu, publish_padded, until};
 
 const MS: i64 = 1_000_000;
 
@@ -305,4 +305,42 @@ fn a_file_that_is_muxed_across_the_cut_equals_the_uncut_one() {
         crate::support::Remote::launch(&format!("{camera} ! {}", socket.lossless_sink()));
     let cut = bytes(Local::play(&format!("{} is-live=false ! {mux}", socket.source())));
     assert!(cut.len() > 20 * 64 * 48 && cut == bytes(Local::play(&format!("{camera} ! {mux}"))));
+}
+
+#[test]
+fn running_time_carries_on_into_a_publisher_that_sends_no_segment() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "is-live=false");
+    Feed::new(Memory::Host, &socket.lossless_sink()).send([49]);
+    consumer.pull().unwrap();
+    let _publisher = publish_padded(&socket);
+    let sample = consumer.pull().unwrap();
+    let segment = sample.segment().unwrap().downcast_ref::<ClockTime>().unwrap();
+    assert_eq!(segment.to_running_time(sample.buffer().unwrap().pts()), Some(ClockTime::SECOND));
+}
+
+#[test]
+fn the_wait_for_subscribers_is_not_made_up_for_in_a_burst() {
+    let socket = Socket::new();
+    let camera = Memory::Host.camera("num-buffers=11");
+    let producer = Local::play(&format!("{camera} ! {} sync=true", socket.lossless_sink()));
+    until("the whole stream is overdue", || {
+        producer.pipeline.current_running_time() > Some(ClockTime::SECOND / 2)
+    });
+    let joined = now();
+    assert_eq!(Memory::Host.consume(&socket, "").samples().len(), 11);
+    assert!(now() - joined >= 200 * MS);
+}
+
+#[test]
+fn a_relay_keeps_the_original_timestamp() {
+    let (first, second) = (Socket::new(), Socket::new());
+    let consumer = Memory::Host.consume(&second, "");
+    let _relay = Local::play(&format!("{} ! {}", first.source(), second.lossless_sink()));
+    let feed = Feed::new(Memory::Host, &first.lossless_sink());
+    feed.send([50, 100]);
+    feed.end();
+    let originals: Vec<_> =
+        consumer.samples().iter().map(|it| original(it.buffer().unwrap())).collect();
+    assert_eq!(originals, [1, 2].map(|it| Some(ClockTime::from_seconds(it))));
 }

@@ -5,7 +5,7 @@ use gst::prelude::*;
 use gst_video::prelude::*;
 use gst_video::{VideoFrameRef, VideoInfo};
 
-use super::{Local, Memory};
+use super::{Local, Memory, Socket};
 
 pub const SMALL: &str = "video/x-raw,format=RGBA,width=64,height=48,framerate=50/1";
 const FRAME_TIME: ClockTime = ClockTime::from_mseconds(20);
@@ -155,4 +155,24 @@ pub fn number(sample: &gst::Sample) -> u32 {
     let mut rows = bytes.chunks(frame.plane_stride()[0] as usize);
     assert!(rows.all(|row| row.starts_with(&whole)), "the frame is torn");
     u32::from_le_bytes(first)
+}
+
+/// Publishes a padded frame at time 0, as a program that is not GStreamer may.
+pub fn publish_padded(socket: &Socket) -> cudaipc::Publisher {
+    use cudaipc::{Allocator, Format, Layout, Outgoing, Plane, Pool, Publisher};
+
+    let publisher =
+        Publisher::bind(&socket.to_string().parse().unwrap(), Default::default()).unwrap();
+    let layout = Layout::new([Plane { offset: 64, stride: 512 }]).unwrap();
+    let mut lease = Pool::new(Allocator::host(), layout, 64 + 512 * 48).lease().unwrap();
+    for row in lease.bytes_mut().unwrap()[64..].chunks_mut(512) {
+        row[..256].fill(7);
+    }
+    let video =
+        cudaipc::Video { pixel_format: "RGBA".into(), width: 64, height: 48, caps: SMALL.into() };
+    let extents = cudaipc::PixelFormat::named("RGBA").unwrap().extents(64, 48);
+    let format = Format::described(video, extents).unwrap();
+    let timing = cudaipc::Timing { pts: Some(0), ..Default::default() };
+    publisher.publish(Outgoing::leased(format.into(), lease).with_timing(timing)).unwrap();
+    publisher
 }

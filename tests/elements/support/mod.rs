@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-pub use feed::{Feed, SMALL, number, paint};
+pub use feed::{Feed, SMALL, number, paint, publish_padded};
 pub use local::Local;
 pub use memory::Memory;
 pub(crate) use memory::on_host_and_gpu;
