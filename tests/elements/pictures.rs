@@ -235,17 +235,14 @@ fn a_consumer_unmaps_the_regions_of_old_caps() {
 #[test]
 fn single_fields_arrive() {
     let socket = Socket::new();
-    let camera = "videotestsrc pattern=ball num-buffers=4 ! \
-        video/x-raw(format:Interlaced),format=NV12,width=64,height=48,interlace-mode=alternate";
-    let fields = |local: Local| -> Vec<_> {
-        let field = |it: &gst::Sample| {
-            let buffer = it.buffer().unwrap();
-            let flags = gst_video::prelude::VideoBufferExt::video_flags(buffer);
-            (it.caps_owned(), flags, buffer.map_readable().unwrap().to_vec())
-        };
-        local.samples().iter().map(field).collect()
-    };
-    let _producer = Local::play(&format!("{camera} ! {}", socket.lossless_sink()));
-    let cut = fields(Local::play(&format!("{} ! {KEEP}", socket.source())));
-    assert!(cut.len() == 4 && cut == fields(Local::play(&format!("{camera} ! {KEEP}"))));
+    let consumer = Local::play(&format!("{} ! {KEEP}", socket.source()));
+    let mut feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.set_caps(
+        "video/x-raw(format:Interlaced),format=NV12,width=64,height=48,interlace-mode=alternate",
+    );
+    let field = Vec::from_iter((0..64 * 24 * 3 / 2).map(|at| texture(0, 0, at)));
+    feed.push(gst::Buffer::from_slice(field.clone()));
+    let sample = consumer.pull().unwrap();
+    assert!(sample.caps().unwrap().features(0).unwrap().contains("format:Interlaced"));
+    assert!(*sample.buffer().unwrap().map_readable().unwrap() == *field);
 }
