@@ -9,6 +9,13 @@ use crate::bus::{Error, Result};
 use crate::memory::{gstcuda, nvmm};
 use crate::text;
 
+/// The feature of caps whose buffers each hold one field.
+const INTERLACED: &str = "format:Interlaced";
+
+fn has_single_fields(structure: &gst::StructureRef) -> bool {
+    structure.get::<&str>("interlace-mode") == Ok("alternate")
+}
+
 /// The memory that caps ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -47,10 +54,12 @@ impl Feature {
     pub fn apply(self, caps: &gst::CapsRef) -> gst::Caps {
         let mut applied = gst::Caps::new_empty();
         for structure in caps.iter() {
-            let mut features = gst::CapsFeatures::new([self.name()]);
-            if structure.get::<&str>("interlace-mode") == Ok("alternate") {
-                features.add("format:Interlaced");
-            }
+            let features = match (self, has_single_fields(structure)) {
+                (_, false) => gst::CapsFeatures::new([self.name()]),
+                // System memory goes unnamed beside another feature.
+                (Self::System, true) => gst::CapsFeatures::new([INTERLACED]),
+                (_, true) => gst::CapsFeatures::new([self.name(), INTERLACED]),
+            };
             applied.merge_structure_full(structure.to_owned(), Some(features));
         }
         applied
@@ -99,7 +108,14 @@ pub fn filtered(caps: gst::Caps, filter: Option<&gst::Caps>) -> gst::Caps {
 /// Caps as they cross the socket: with no features, since each end chooses its own memory.
 pub fn to_text(caps: &gst::CapsRef) -> String {
     let mut bare = gst::Caps::new_empty();
-    caps.iter().for_each(|structure| bare.merge_structure(structure.to_owned()));
+    for structure in caps.iter() {
+        if has_single_fields(structure) {
+            // It stands for a feature too, so it is no subset of those that leave the mode open.
+            bare.make_mut().append_structure(structure.to_owned());
+        } else {
+            bare.merge_structure(structure.to_owned());
+        }
+    }
     text::caps_to_string(&bare)
 }
 
