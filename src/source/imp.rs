@@ -32,6 +32,7 @@ pub struct CudaIpcSrc {
     pub(super) pipeline_latency: AtomicU64,
     /// What downstream takes may have changed.
     pub(super) is_reconfigured: AtomicBool,
+    pub(super) is_opened_by_uri: AtomicBool,
     /// The application has flushed the pad.
     was_flushed: AtomicBool,
     pub(super) stats: Mutex<Stats>,
@@ -254,6 +255,7 @@ impl URIHandlerImpl for CudaIpcSrc {
         let address = address.ok_or_else(|| bad("write the URI as in cudaipc:///tmp/cam0"))?;
         address.parse::<Address>().map_err(|error| bad(&error.to_string()))?;
         self.settings.lock().unwrap().address = address.into();
+        self.is_opened_by_uri.store(true, Ordering::Relaxed);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod downstream;
 mod imp;
+mod offers;
 mod output;
 mod report;
 mod settings;

@@ -1,11 +1,11 @@
 //! Turns a frame into a buffer in the memory that downstream asks for: lent, or else copied once.
 
 use cudaipc::cuda::{Context, Device, Stream};
-use cudaipc::{Accepts, Allocator, Frame, Layout, Plane, Pool, Readers, View};
+use cudaipc::{Allocator, Frame, Layout, Plane, Pool, Readers, View};
 use gst::prelude::*;
 
 use crate::bus::{CopyReason, Error, Result};
-use crate::caps::{self, Feature, Picture};
+use crate::caps::{Feature, Picture};
 use crate::enums::IoMode;
 use crate::memory::context::Contexts;
 use crate::memory::gstcuda::{self, CudaContext, CudaMemory};
@@ -48,60 +48,6 @@ const DRAWN_IN_PLACE: CopyReason = CopyReason {
     explanation: "DeepStream elements such as nvdsosd draw in place, even on read-only memory. If \
                   nothing downstream draws, set io-mode=import",
 };
-
-/// What downstream takes, in each kind of memory that we can give it.
-pub struct Offers(Vec<(Feature, gst::Caps)>);
-
-impl Offers {
-    pub fn query(pad: &gst::Pad) -> Self {
-        let taken = pad.peer_query_caps(None);
-        // An element that takes anything would not know an NVMM descriptor from pixels.
-        let is_wanted =
-            |it: &Feature| it.is_available() && (*it != Feature::Nvmm || it.is_named_in(&taken));
-        let offer = |it: Feature| {
-            (it, taken.intersect_with_mode(&it.caps(), gst::CapsIntersectMode::First))
-        };
-        Self(
-            Feature::ALL
-                .into_iter()
-                .filter(is_wanted)
-                .map(offer)
-                .filter(|it| !it.1.is_empty())
-                .collect(),
-        )
-    }
-
-    /// The memory that a frame on a GPU would be given in, formats aside.
-    pub fn for_gpu(&self) -> Option<Feature> {
-        self.0.first().map(|(feature, _)| *feature)
-    }
-
-    pub fn accepts(&self) -> Accepts {
-        let all: gst::Caps = self.0.iter().map(|(_, caps)| caps.clone()).collect();
-        let text = caps::to_text(&all);
-        if text.len() <= cudaipc::limits::CAPS_BYTES {
-            Accepts::Caps(text)
-        } else {
-            Accepts::Anything
-        }
-    }
-
-    /// The caps for `picture` in the memory that needs the least copying.
-    pub fn choose(&self, pad: &gst::Pad, picture: &Picture, is_on_gpu: bool) -> Option<gst::Caps> {
-        let mut offers: Vec<_> = self.0.iter().collect();
-        offers.sort_by_key(|(feature, _)| (*feature == Feature::System) == is_on_gpu);
-        offers.into_iter().find_map(|(feature, taken)| {
-            let caps = feature.apply(&picture.caps);
-            let mut completed = Some(caps.intersect(taken)).filter(|it| !it.is_empty())?;
-            if pad.peer_query_accept_caps(&caps) {
-                return Some(caps);
-            }
-            // Downstream insists on a field that the publisher leaves open.
-            completed.fixate();
-            Some(completed)
-        })
-    }
-}
 
 enum Target {
     System { has_video_meta: bool },

@@ -12,7 +12,8 @@ use gst::{BufferFlags, ClockTime};
 use gst_base::prelude::*;
 
 use super::downstream::Downstream;
-use super::output::{Offers, Output};
+use super::offers::Offers;
+use super::output::Output;
 use super::settings::Settings;
 use super::timeline::{self, Live, Recorded, clock_time};
 use super::{CudaIpcSrc, report};
@@ -118,7 +119,7 @@ impl Stream {
         let is_outdated = imp.is_reconfigured.swap(false, Ordering::Relaxed)
             | source.src_pad().check_reconfigure();
         if is_outdated || self.offers.is_none() {
-            let offers = self.offers.insert(Offers::query(source.src_pad()));
+            let offers = self.offers.insert(Offers::query(source));
             self.subscriber.set_accepts(offers.accepts())?;
             self.output = None;
         }
@@ -240,7 +241,7 @@ impl Stream {
             self.output = None;
             let pad = source.src_pad();
             let picture = Picture::from_format(frame.format())?;
-            let offers = self.offers.get_or_insert_with(|| Offers::query(pad));
+            let offers = self.offers.get_or_insert_with(|| Offers::query(source));
             let Some(caps) = offers.choose(pad, &picture, frame.memory().is_on_gpu()) else {
                 return Ok(None);
             };
@@ -313,10 +314,16 @@ fn keep_untimed(pad: &gst::Pad, dts: Option<ClockTime>) {
     });
 }
 
-/// The context to map frames in: GStreamer's if they will be `CUDAMemory`, and else the primary
+/// The context to map frames in: GStreamer's if they may become `CUDAMemory`, and else the primary
 /// one, which DeepStream uses.
 fn context_for(source: &CudaIpcSrc, device: Device) -> cudaipc::Result<Context> {
-    if Offers::query(source.src_pad()).for_gpu() != Some(Feature::Cuda) {
+    let may_be_cuda = match Offers::query(source).for_gpu() {
+        Some(Feature::System) => {
+            source.imp().is_opened_by_uri.load(Ordering::Relaxed) && Feature::Cuda.is_available()
+        }
+        feature => feature == Some(Feature::Cuda),
+    };
+    if !may_be_cuda {
         return Context::primary(device);
     }
     match source.imp().contexts.ensure(source.src_pad(), Some(device)) {

@@ -52,10 +52,11 @@ on_host_and_gpu!(
         let socket = Socket::new();
         let produce = || memory.play(&format!("{camera} ! {}", socket.lossless_sink()));
         let producer = produce();
-        assert_eq!(
-            memory.play(&format!("uridecodebin uri=cudaipc://{socket} ! {KEEP}")).hashes(),
-            uncut
-        );
+        let out = format!("{} ! {KEEP} max-buffers=2", memory.upload());
+        let decoder = memory.play(&format!("uridecodebin uri=cudaipc://{socket} ! {out}"));
+        assert_eq!(decoder.hashes(), uncut);
+        // Until decodebin has linked, the source cannot know what downstream takes.
+        assert!(decoder.stat("source", "copied") <= u64::from(memory == Memory::Gpu));
         drop(producer);
 
         for taken in ["ANY", "video/x-raw"] {

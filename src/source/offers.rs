@@ -1,0 +1,85 @@
+//! Choosing the memory that downstream is given.
+
+use std::sync::atomic::Ordering;
+
+use cudaipc::Accepts;
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+use gst_base::prelude::*;
+
+use super::CudaIpcSrc;
+use crate::caps::{self, Feature, Picture};
+
+/// What downstream takes, in each kind of memory that we can give it.
+pub struct Offers(Vec<(Feature, gst::Caps)>);
+
+impl Offers {
+    pub fn query(source: &CudaIpcSrc) -> Self {
+        let is_opened_by_uri = source.imp().is_opened_by_uri.load(Ordering::Relaxed);
+        let pad = source.src_pad();
+        let taken = is_opened_by_uri.then(|| taken_behind_typefind(pad)).flatten();
+        let taken = taken.unwrap_or_else(|| pad.peer_query_caps(None));
+
+        let needs_naming = |it: Feature| match it {
+            // decodebin takes any memory, and only then links to what may not.
+            Feature::Cuda => is_opened_by_uri,
+            // An element that takes anything would not know a descriptor from pixels.
+            Feature::Nvmm => true,
+            Feature::System => false,
+        };
+        let is_wanted =
+            |it: &Feature| it.is_available() && (!needs_naming(*it) || it.is_named_in(&taken));
+        let offer = |it: Feature| {
+            (it, taken.intersect_with_mode(&it.caps(), gst::CapsIntersectMode::First))
+        };
+        Self(
+            Feature::ALL
+                .into_iter()
+                .filter(is_wanted)
+                .map(offer)
+                .filter(|it| !it.1.is_empty())
+                .collect(),
+        )
+    }
+
+    /// The memory that a frame on a GPU would be given in, formats aside.
+    pub fn for_gpu(&self) -> Option<Feature> {
+        self.0.first().map(|(feature, _)| *feature)
+    }
+
+    pub fn accepts(&self) -> Accepts {
+        let all: gst::Caps = self.0.iter().map(|(_, caps)| caps.clone()).collect();
+        let text = caps::to_text(&all);
+        if text.len() <= cudaipc::limits::CAPS_BYTES {
+            Accepts::Caps(text)
+        } else {
+            Accepts::Anything
+        }
+    }
+
+    /// The caps for `picture` in the memory that needs the least copying.
+    pub fn choose(&self, pad: &gst::Pad, picture: &Picture, is_on_gpu: bool) -> Option<gst::Caps> {
+        let mut offers: Vec<_> = self.0.iter().collect();
+        offers.sort_by_key(|(feature, _)| (*feature == Feature::System) == is_on_gpu);
+        offers.into_iter().find_map(|(feature, taken)| {
+            let caps = feature.apply(&picture.caps);
+            let mut completed = Some(caps.intersect(taken)).filter(|it| !it.is_empty())?;
+            if pad.peer_query_accept_caps(&caps) {
+                return Some(caps);
+            }
+            // Downstream insists on a field that the publisher leaves open.
+            completed.fixate();
+            Some(completed)
+        })
+    }
+}
+
+/// What follows the decodebin that `pad` is linked to. Its typefind passes no caps query on.
+fn taken_behind_typefind(pad: &gst::Pad) -> Option<gst::Caps> {
+    let mut input = pad.peer()?;
+    while let Some(ghost) = input.downcast_ref::<gst::GhostPad>() {
+        input = ghost.target()?;
+    }
+    let is_typefind = |it: &gst::Element| it.factory().is_some_and(|it| it.name() == "typefind");
+    Some(input.parent_element().filter(is_typefind)?.static_pad("src")?.peer_query_caps(None))
+}
