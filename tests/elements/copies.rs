@@ -173,3 +173,40 @@ fn each_move_between_host_and_gpu_is_one_counted_copy() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_frames_are_copied_into_a_context_that_downstream_turns_to_later() {
+    crate::support::init();
+    let socket = Socket::new();
+    let filter = "capsfilter name=filter caps=video/x-raw";
+    let consumer = Memory::Gpu.play(&format!("{} ! {filter} ! {KEEP}", socket.source()));
+    let feed = Feed::new(Memory::Gpu, &socket.lossless_sink());
+    pass(&feed, &consumer);
+    consumer.element("filter").set_property_from_str("caps", Memory::Gpu.caps());
+    pass(&feed, &consumer);
+    assert_eq!(["download", "other-context"].map(|it| consumer.copies("source", it)), [5, 5]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_frames_are_lent_as_nvmm_only_on_request() {
+    crate::support::init();
+    let socket = Socket::new();
+    let feed = Feed::new(Memory::Gpu, &socket.sink());
+    feed.send([9]);
+    for (io_mode, copies) in [("auto", 1), ("import", 0)] {
+        // Our own sink reads the descriptors.
+        let next = Socket::new();
+        let relay = Local::play(&format!(
+            "{} io-mode={io_mode} ! video/x-raw(memory:NVMM) ! {}",
+            socket.source(),
+            next.lossless_sink()
+        ));
+        assert_eq!(number(&Memory::Host.consume(&next, "").pull().unwrap()), 9);
+        assert_eq!(
+            (relay.copies("source", "nvmm"), relay.stat("source", "copied")),
+            (copies, copies)
+        );
+    }
+}
