@@ -2,7 +2,7 @@
 
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::NamedTempFile;
 
 use super::{eventually, plugin_path};
@@ -45,8 +45,15 @@ impl Remote {
         self.child.id()
     }
 
+    /// After `STOP`, it returns once every thread stands still.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            let options = WaitOptions::UNTRACED | WaitOptions::NOHANG;
+            let (_, status) = eventually("it stops", || waitpid(Some(pid), options).unwrap());
+            assert!(status.stopped());
+        }
     }
 
     #[track_caller]
