@@ -22,7 +22,7 @@ import torch.multiprocessing
 import cudaipc
 
 QUEUE = "torch.multiprocessing queue"
-WAYS = (QUEUE, "loan", "loan, stream=", "tensor", "tensor, stream=")
+WAYS = (QUEUE, "loan", "loan, as a capsule", "loan, stream=", "tensor", "tensor, stream=")
 SHAPE = (1620, 1920)  # the bytes of 1080p NV12
 TURN, WARM_UP, PATIENCE = 50, 5, 60
 
@@ -39,9 +39,12 @@ def consume(address: str, queue: Any, reports: Any, frames: int, busy_poll: floa
         subscriber.receive()
         reports.send(None)
         for way, _ in schedule(frames):
-            frame = queue.get() if way == QUEUE else subscriber.receive()
+            frame: Any = queue.get() if way == QUEUE else subscriber.receive()
             received = time.monotonic_ns()
-            tensor: Any = frame if way == QUEUE else torch.from_dlpack(frame)
+            if way.endswith("capsule"):
+                # PyTorch then does not look up its stream, which a complete frame has no use for.
+                frame = frame.__dlpack__()
+            tensor = frame if way == QUEUE else torch.from_dlpack(frame)
             in_hand = time.monotonic_ns()
             value = tensor[-1, -1].item()
             read = time.monotonic_ns()
