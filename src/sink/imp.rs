@@ -12,6 +12,7 @@ use super::clock::{self, Delay};
 use super::intake::Intake;
 use super::negotiation::{Negotiation, Restriction};
 use super::settings::Settings;
+use super::waits::{self, Waits};
 use super::{CAT, report};
 use crate::bus::{Error, LeftBehind, Result};
 use crate::caps::{self, Picture};
@@ -37,6 +38,7 @@ pub struct CudaIpcSink {
     /// The figures of the last run, for after it has stopped.
     last_stats: Mutex<PublisherStats>,
     left_behind: Mutex<LeftBehind>,
+    waits: Waits,
     restriction: Restriction,
     contexts: Contexts,
 }
@@ -88,15 +90,14 @@ impl CudaIpcSink {
         Ok(())
     }
 
-    /// Runs a wait that `unlock` may end, again after each pause of the pipeline. The caller holds
-    /// the preroll lock.
-    fn across_pauses<T>(&self, mut wait: impl FnMut() -> Result<T>) -> Result<T> {
-        loop {
-            match wait() {
-                Err(Error::Core(cudaipc::Error::Interrupted)) => self.obj().wait_preroll()?,
-                outcome => return outcome,
-            };
-        }
+    /// Only for `render` and serialized events.
+    fn across_pauses(&self, wait: impl FnMut() -> Result<()>) -> Result<()> {
+        // SAFETY: the base class holds the preroll lock for those.
+        unsafe { self.waits.across_pauses(self.obj().upcast_ref(), wait) }
+    }
+
+    fn interrupt(&self) {
+        self.publisher().iter().for_each(|publisher| self.waits.interrupt(publisher));
     }
 
     fn await_subscribers(&self, publisher: &Publisher) -> Result<()> {
@@ -113,16 +114,19 @@ impl CudaIpcSink {
         Ok(())
     }
 
-    /// Waits for the first subscribers as soon as there are caps, so that even the first frame can
-    /// be made as they want it. Unlike `event`, a probe holds no lock that a state change needs.
-    fn before_caps(&self, caps: &gst::Caps) -> Result<()> {
-        let publisher = self.publisher()?;
-        if self.with_state(|state| Ok(state.awaited))? == 0 {
+    /// Waits for the first subscribers before upstream chooses its caps, so that even the first
+    /// frame can be made as they want it. Unlike `event`, a probe may wait while paused.
+    fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
+        let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
+        if self.with_state(|state| Ok(state.picture.is_some()))? {
             return Ok(());
         }
-        self.await_subscribers(&publisher)?;
+        self.waits.once(self.obj().upcast_ref(), || self.await_subscribers(&publisher))?;
         self.with_state(|state| {
-            state.negotiation.review(&publisher, self.obj().sink_pad(), caps);
+            match caps {
+                Some(caps) => state.negotiation.review(&publisher, &pad, &caps),
+                None => state.negotiation.suggest(&publisher),
+            }
             Ok(())
         })
     }
@@ -171,7 +175,11 @@ impl CudaIpcSink {
             return Ok(());
         };
         let send = || Ok(publisher.send_event(event.clone())?);
-        match if is_serialized { self.across_pauses(send) } else { send() } {
+        match if is_serialized {
+            self.across_pauses(send)
+        } else {
+            self.waits.once(sink.upcast_ref(), send)
+        } {
             Err(Error::Core(cudaipc::Error::Invalid(_))) => self.leave_behind(&crossing.describe()),
             outcome => outcome?,
         }
@@ -180,6 +188,8 @@ impl CudaIpcSink {
 
     fn finish(&self) -> Result<()> {
         let publisher = self.publisher()?;
+        // SAFETY: the base class holds the preroll lock for EOS.
+        unsafe { waits::preroll(self.obj().upcast_ref()) }?;
         self.across_pauses(|| {
             self.await_subscribers(&publisher)?;
             Ok(publisher.finish(None)?)
@@ -216,11 +226,14 @@ impl ObjectImpl for CudaIpcSink {
         sink.set_enable_last_sample(false);
         sink.set_processing_deadline(gst::ClockTime::ZERO);
         sink.sink_pad().add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, info| {
-            if let Some(gst::EventView::Caps(event)) = info.event().map(|event| event.view())
-                && let Some(sink) = pad.parent().and_downcast::<super::CudaIpcSink>()
-            {
+            let caps = match info.event().map(|event| event.view()) {
+                Some(gst::EventView::StreamStart(_)) => None,
+                Some(gst::EventView::Caps(event)) => Some(event.caps_owned()),
+                _ => return gst::PadProbeReturn::Ok,
+            };
+            if let Some(sink) = pad.parent().and_downcast::<super::CudaIpcSink>() {
                 // If this wait is interrupted, the first buffer takes it up again.
-                let _ = sink.imp().before_caps(&event.caps_owned());
+                let _ = sink.imp().before_first_caps(caps);
             }
             gst::PadProbeReturn::Ok
         });
@@ -275,6 +288,19 @@ impl ElementImpl for CudaIpcSink {
         &*TEMPLATES
     }
 
+    fn change_state(
+        &self,
+        change: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let success = self.parent_change_state(change)?;
+        // After a very short spell of playing, the base class may let a wait begin while paused.
+        if change == gst::StateChange::PausedToPlaying && success == gst::StateChangeSuccess::Async
+        {
+            self.interrupt();
+        }
+        Ok(success)
+    }
+
     fn set_context(&self, context: &gst::Context) {
         self.contexts.offer(context);
         self.parent_set_context(context);
@@ -298,13 +324,8 @@ impl BaseSinkImpl for CudaIpcSink {
         Ok(())
     }
 
-    fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.publisher().iter().for_each(|publisher| publisher.set_interrupted(true));
-        Ok(())
-    }
-
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.publisher().iter().for_each(|publisher| publisher.set_interrupted(false));
+        self.interrupt();
         Ok(())
     }
 

@@ -1,16 +1,16 @@
 //! Turns a frame into a buffer in the memory that downstream asks for: lent, or else copied once.
 
 use cudaipc::cuda::{Context, Device, Stream};
-use cudaipc::{Accepts, Allocator, Frame, Layout, Plane, Pool, Readers, View};
+use cudaipc::{Allocator, Frame, Layout, Plane, Pool, Readers, View};
 use gst::prelude::*;
 
 use crate::bus::{CopyReason, Error, Result};
-use crate::caps::{self, Feature, Picture};
+use crate::caps::{Feature, Picture};
 use crate::enums::IoMode;
 use crate::memory::context::Contexts;
 use crate::memory::gstcuda::{self, CudaContext, CudaMemory};
 use crate::memory::wrappers::{Shelf, Surface};
-use crate::memory::{mapped, nvmm};
+use crate::memory::{mapped, nvmm, pool};
 
 const REQUESTED: CopyReason =
     CopyReason { name: "requested", explanation: "io-mode is copy. With auto, frames are lent" };
@@ -49,60 +49,6 @@ const DRAWN_IN_PLACE: CopyReason = CopyReason {
                   nothing downstream draws, set io-mode=import",
 };
 
-/// What downstream takes, in each kind of memory that we can give it.
-pub struct Offers(Vec<(Feature, gst::Caps)>);
-
-impl Offers {
-    pub fn query(pad: &gst::Pad) -> Self {
-        let taken = pad.peer_query_caps(None);
-        // An element that takes anything would not know an NVMM descriptor from pixels.
-        let is_wanted =
-            |it: &Feature| it.is_available() && (*it != Feature::Nvmm || it.is_named_in(&taken));
-        let offer = |it: Feature| {
-            (it, taken.intersect_with_mode(&it.caps(), gst::CapsIntersectMode::First))
-        };
-        Self(
-            Feature::ALL
-                .into_iter()
-                .filter(is_wanted)
-                .map(offer)
-                .filter(|it| !it.1.is_empty())
-                .collect(),
-        )
-    }
-
-    /// The memory that a frame on a GPU would be given in, formats aside.
-    pub fn for_gpu(&self) -> Option<Feature> {
-        self.0.first().map(|(feature, _)| *feature)
-    }
-
-    pub fn accepts(&self) -> Accepts {
-        let all: gst::Caps = self.0.iter().map(|(_, caps)| caps.clone()).collect();
-        let text = caps::to_text(&all);
-        if text.len() <= cudaipc::limits::CAPS_BYTES {
-            Accepts::Caps(text)
-        } else {
-            Accepts::Anything
-        }
-    }
-
-    /// The caps for `picture` in the memory that needs the least copying.
-    pub fn choose(&self, pad: &gst::Pad, picture: &Picture, is_on_gpu: bool) -> Option<gst::Caps> {
-        let mut offers: Vec<_> = self.0.iter().collect();
-        offers.sort_by_key(|(feature, _)| (*feature == Feature::System) == is_on_gpu);
-        offers.into_iter().find_map(|(feature, taken)| {
-            let caps = feature.apply(&picture.caps);
-            let mut completed = Some(caps.intersect(taken)).filter(|it| !it.is_empty())?;
-            if pad.peer_query_accept_caps(&caps) {
-                return Some(caps);
-            }
-            // Downstream insists on a field that the publisher leaves open.
-            completed.fixate();
-            Some(completed)
-        })
-    }
-}
-
 enum Target {
     System { has_video_meta: bool },
     Cuda(CudaContext),
@@ -126,6 +72,7 @@ impl Drop for Spares {
 pub struct Output {
     /// With the caps that downstream was given.
     pub picture: Picture,
+    element: glib::WeakRef<gst::Element>,
     target: Target,
     mode: IoMode,
     spares: Option<Spares>,
@@ -154,7 +101,8 @@ impl Output {
                 Target::Nvmm(context, nvmm::DescriptorSize::from_answer(&query))
             }
         };
-        Ok(Self { picture, target, mode, spares: None })
+        let element = pad.parent_element().ok_or(gst::FlowError::Flushing)?.downgrade();
+        Ok(Self { picture, element, target, mode, spares: None })
     }
 
     /// The buffer for `frame`, and why it is a copy if it is one.
@@ -288,15 +236,23 @@ impl Output {
     fn new_spares(&self) -> Result<Spares> {
         let pool = match &self.target {
             Target::Nvmm(context, shown) => {
-                let allocator =
-                    Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
-                let allocator = allocator.ok_or(Error::Library("allocate GPU memory for NVMM"))?;
+                let allocator = gpu_allocator(context)?;
                 return Ok(Spares::Surfaces(
                     Pool::for_format(allocator, &self.picture.format),
                     *shown,
                 ));
             }
             Target::System { .. } => gst_video::VideoBufferPool::new().upcast(),
+            // GStreamer's own pool leaves out the last row of chroma in some formats.
+            Target::Cuda(context) if gstcuda::can_wrap() && self.picture.info.height() % 2 == 1 => {
+                let element = self.element.upgrade().ok_or(gst::FlowError::Flushing)?;
+                pool::new(
+                    &element,
+                    gpu_allocator(&context.core)?,
+                    Some(context.clone()),
+                    &self.picture,
+                )?
+            }
             Target::Cuda(context) => context.new_pool(),
         };
         let mut config = pool.config();
@@ -305,6 +261,11 @@ impl Output {
         let started = pool.set_config(config).and_then(|()| pool.set_active(true));
         started.map(|()| Spares::Buffers(pool)).map_err(|_| Error::Library("start a buffer pool"))
     }
+}
+
+fn gpu_allocator(context: &Context) -> Result<Allocator> {
+    let allocator = Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
+    allocator.ok_or(Error::Library("allocate GPU memory for a copy"))
 }
 
 /// A frame's part of its region.

@@ -12,7 +12,8 @@ use gst::{BufferFlags, ClockTime};
 use gst_base::prelude::*;
 
 use super::downstream::Downstream;
-use super::output::{Offers, Output};
+use super::offers::Offers;
+use super::output::Output;
 use super::settings::Settings;
 use super::timeline::{self, Live, Recorded, clock_time};
 use super::{CudaIpcSrc, report};
@@ -31,6 +32,9 @@ static ORIGINAL: LazyLock<gst::Caps> =
 const CONTENT_FLAGS: u32 =
     !(gst::ffi::GST_MINI_OBJECT_FLAG_LAST - 1) & !gst::ffi::GST_BUFFER_FLAG_TAG_MEMORY;
 
+/// How long to look for something newer than a frame that has waited through a pause.
+const SUCCESSOR_TIME: Duration = Duration::from_millis(250);
+
 enum Timeline {
     Live(Live),
     Recorded(Recorded),
@@ -46,6 +50,8 @@ pub struct Stream {
     /// With whether it is for frames on a GPU.
     output: Option<(Output, Option<Context>)>,
     timeline: Timeline,
+    /// An item that was received ahead of its turn.
+    ahead: Option<Item>,
     is_discontinuous: bool,
     left_behind: LeftBehind,
 }
@@ -74,6 +80,7 @@ impl Stream {
             } else {
                 Timeline::Recorded(Recorded::default())
             },
+            ahead: None,
             is_discontinuous: true,
             left_behind: LeftBehind::default(),
         })
@@ -83,7 +90,7 @@ impl Stream {
     pub fn next_buffer(&mut self, source: &CudaIpcSrc) -> Result<gst::Buffer> {
         loop {
             self.follow_downstream(source)?;
-            let item = self.subscriber.recv(None);
+            let item = self.ahead.take().map_or_else(|| self.subscriber.recv(None), Ok);
             let buffer = match item? {
                 Item::Frame(frame) => self.receive(source, frame)?,
                 Item::Event(event) => {
@@ -112,7 +119,7 @@ impl Stream {
         let is_outdated = imp.is_reconfigured.swap(false, Ordering::Relaxed)
             | source.src_pad().check_reconfigure();
         if is_outdated || self.offers.is_none() {
-            let offers = self.offers.insert(Offers::query(source.src_pad()));
+            let offers = self.offers.insert(Offers::query(source));
             self.subscriber.set_accepts(offers.accepts())?;
             self.output = None;
         }
@@ -127,7 +134,12 @@ impl Stream {
             self.is_discontinuous = true;
             match &mut self.timeline {
                 Timeline::Live(live) => live.note_joining(),
-                Timeline::Recorded(recorded) => recorded.note_joining(),
+                Timeline::Recorded(recorded) => {
+                    let segment = recorded.note_joining();
+                    segment
+                        .into_iter()
+                        .for_each(|it| self.downstream.set_segment(source.upcast_ref(), it));
+                }
             }
         }
         report::tell(source, notice);
@@ -203,14 +215,21 @@ impl Stream {
     }
 
     /// Waits while a live pipeline is paused, and tells whether the frame in hand is still wanted.
-    fn is_still_fresh(&self, source: &CudaIpcSrc) -> Result<bool> {
-        if !source.is_live() {
-            return Ok(true);
-        }
+    /// It is, however old, if nothing has come after it.
+    fn is_still_fresh(&mut self, source: &CudaIpcSrc) -> Result<bool> {
+        let Timeline::Live(live) = &mut self.timeline else { return Ok(true) };
         let before = cudaipc::now();
         source.wait_playing()?;
         let was_paused = cudaipc::now() - before > SubscriberOptions::PATIENCE;
-        Ok(!was_paused || self.subscriber.delivery() == Some(Delivery::Lossless))
+        if !was_paused || self.subscriber.delivery() == Some(Delivery::Lossless) {
+            return Ok(true);
+        }
+        live.note_joining();
+        self.ahead = match self.subscriber.recv(Some(SUCCESSOR_TIME)) {
+            Err(cudaipc::Error::Timeout) => None,
+            item => Some(item?),
+        };
+        Ok(!matches!(self.ahead, Some(Item::Frame(_) | Item::Event(_))))
     }
 
     /// The output for such frames, negotiated if it is new. `None` if downstream takes none.
@@ -222,7 +241,7 @@ impl Stream {
             self.output = None;
             let pad = source.src_pad();
             let picture = Picture::from_format(frame.format())?;
-            let offers = self.offers.get_or_insert_with(|| Offers::query(pad));
+            let offers = self.offers.get_or_insert_with(|| Offers::query(source));
             let Some(caps) = offers.choose(pad, &picture, frame.memory().is_on_gpu()) else {
                 return Ok(None);
             };
@@ -295,10 +314,16 @@ fn keep_untimed(pad: &gst::Pad, dts: Option<ClockTime>) {
     });
 }
 
-/// The context to map frames in: GStreamer's if they will be `CUDAMemory`, and else the primary
+/// The context to map frames in: GStreamer's if they may become `CUDAMemory`, and else the primary
 /// one, which DeepStream uses.
 fn context_for(source: &CudaIpcSrc, device: Device) -> cudaipc::Result<Context> {
-    if Offers::query(source.src_pad()).for_gpu() != Some(Feature::Cuda) {
+    let may_be_cuda = match Offers::query(source).for_gpu() {
+        Some(Feature::System) => {
+            source.imp().is_opened_by_uri.load(Ordering::Relaxed) && Feature::Cuda.is_available()
+        }
+        feature => feature == Some(Feature::Cuda),
+    };
+    if !may_be_cuda {
         return Context::primary(device);
     }
     match source.imp().contexts.ensure(source.src_pad(), Some(device)) {
