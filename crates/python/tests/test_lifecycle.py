@@ -238,3 +238,21 @@ def test_a_forked_child_cannot_disturb_its_parent(address, start):
 def test_the_package_imports_no_array_library():
     check = "import sys, cudaipc; assert not {'numpy', 'torch', 'gi'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True, timeout=PATIENCE)
+
+
+def publish_with_a_forked_child(address):
+    with cudaipc.Publisher(address):
+        if os.fork() == 0:
+            os.write(1, b"forked\n")
+            sys.stdin.read()  # Until the test ends.
+            os._exit(0)
+        signal.pause()
+
+
+def test_a_forked_child_does_not_keep_a_dead_publishers_address(address, start):
+    parent = start(publish_with_a_forked_child, address, stdin=subprocess.PIPE)
+    with parent.stdin:
+        assert parent.stdout.readline() == b"forked\n"
+        parent.kill()
+        parent.wait()
+        cudaipc.Publisher(address).close()

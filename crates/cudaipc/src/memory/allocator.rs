@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::storage::{IdleOnDrop, Memory, Storage};
 use super::{Handle, import};
 use crate::cuda::{Allocation, Context, Virtual};
-use crate::os::{Pages, Protection};
+use crate::os::{self, Pages, Protection};
 use crate::{Content, Error, Format, Layout, MemoryKind, Region, Result, limits};
 
 /// Allocates regions of one kind that is known to work here.
@@ -126,6 +126,9 @@ impl Allocator {
                 (Storage::Host(pages), Handle::Descriptor(descriptor))
             }
         };
+        if let Handle::Descriptor(descriptor) = &handle {
+            os::make_room_after(descriptor.as_fd());
+        }
         Ok(Region::new(Memory::new(storage), handle, self.context().cloned()).indexed())
     }
 }

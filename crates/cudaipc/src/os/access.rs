@@ -21,6 +21,15 @@ impl Credentials {
     }
 }
 
+/// Whether a process runs as our user, in our PID and IPC namespaces.
+pub(crate) fn is_neighbour(pid: u32, uid: u32) -> bool {
+    let shares = |kind| {
+        let of = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
+        of(&pid.to_string()).is_some_and(|theirs| Some(theirs) == of("self"))
+    };
+    uid == rustix::process::geteuid().as_raw() && shares("pid") && shares("ipc")
+}
+
 /// Who may connect to a publisher, besides its own user and root.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,13 +11,14 @@ use rustix::io::Errno;
 use rustix::net;
 
 use super::socket::{FLAGS, Socket};
+use super::unshared::Unshared;
 use super::{Access, Credentials};
 use crate::{Address, Error, Result};
 
 pub(crate) struct Listener {
     // Dropped in this order, so that the files go while the lock is still held.
     _socket_file: Option<OwnFile>,
-    socket: OwnedFd,
+    socket: Unshared,
     _lock: Option<Lock>,
     access: Access,
     gid: u32,
@@ -58,7 +59,7 @@ impl Listener {
     /// The next waiting connection, if any.
     pub fn accept(&self) -> Result<Option<Socket>> {
         match net::accept_with(&self.socket, FLAGS) {
-            Ok(socket) => Ok(Some(Socket(socket))),
+            Ok(socket) => Ok(Some(Socket(Unshared::new(socket)))),
             Err(Errno::AGAIN | Errno::CONNABORTED | Errno::INTR) => Ok(None),
             Err(error) => Err(Error::os("accept a subscriber")(error)),
         }
@@ -115,7 +116,7 @@ fn remove_if_stale(address: &Address, path: &Path) -> Result<()> {
 /// The lock on `<socket>.lock`, which a publisher holds for as long as it owns the address.
 struct Lock {
     _path: Option<OwnFile>,
-    _file: File,
+    _file: Unshared,
 }
 
 impl Lock {
@@ -138,7 +139,7 @@ impl Lock {
                 // A file with content is somebody's data, and stays.
                 let is_ours = locked.is_file() && locked.len() == 0;
                 let path = is_ours.then(|| OwnFile::at(path.as_ref())).flatten();
-                return Ok(Self { _path: path, _file: file });
+                return Ok(Self { _path: path, _file: Unshared::new(file) });
             }
         }
     }

@@ -3,9 +3,11 @@
 mod access;
 mod address;
 mod clock;
+mod descriptors;
 mod listener;
 mod pages;
 mod socket;
+mod unshared;
 mod wait;
 mod worker;
 
@@ -13,7 +15,8 @@ pub use access::{Access, Trust};
 pub use address::Address;
 pub use clock::now;
 
-pub(crate) use access::Credentials;
+pub(crate) use access::{Credentials, is_neighbour};
+pub(crate) use descriptors::make_room_after;
 pub(crate) use listener::Listener;
 pub(crate) use pages::{Pages, Protection};
 pub(crate) use socket::{Received, Socket};

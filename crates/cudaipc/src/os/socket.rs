@@ -12,13 +12,14 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
+use super::unshared::Unshared;
 use super::{Credentials, access};
 use crate::error::require;
 use crate::{Address, Error, Result};
 
 pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-pub(crate) struct Socket(pub(super) OwnedFd);
+pub(crate) struct Socket(pub(super) Unshared);
 
 /// What one read found.
 #[derive(Debug, PartialEq, Eq)]
@@ -29,8 +30,9 @@ pub(crate) enum Received {
 }
 
 impl Socket {
-    pub(super) fn unconnected() -> Result<OwnedFd> {
+    pub(super) fn unconnected() -> Result<Unshared> {
         net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)
+            .map(Unshared::new)
             .map_err(Error::os("create a socket"))
     }
 
@@ -114,7 +116,7 @@ impl Socket {
     fn option<const N: usize>(&self, name: libc::c_int) -> Result<Vec<u32>> {
         let mut numbers = [0u32; N];
         let mut length = size_of_val(&numbers) as libc::socklen_t;
-        let (socket, into) = (self.0.as_raw_fd(), numbers.as_mut_ptr().cast());
+        let (socket, into) = (self.as_fd().as_raw_fd(), numbers.as_mut_ptr().cast());
         // SAFETY: the kernel writes at most `length` bytes, which is the size of `numbers`.
         if unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, into, &mut length) } != 0 {
             return Err(Error::os("identify the peer")(std::io::Error::last_os_error()));
