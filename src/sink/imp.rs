@@ -75,16 +75,11 @@ impl CudaIpcSink {
         *publisher = Some(Arc::new(Publisher::bind(&settings.address.parse()?, options)?));
         drop(publisher);
 
-        let awaited = settings.wait_for_subscribers as usize;
-        if awaited > 0 {
-            // The wait comes before the first buffer, and must not hold up the state change.
-            self.obj().set_async(false);
-        }
         *self.state.lock().unwrap() = Some(State {
             picture: None,
             negotiation: Negotiation::new(self.restriction.clone(), settings.renegotiate),
+            awaited: settings.wait_for_subscribers as usize,
             intake: Intake::new(self.obj().upcast_ref(), settings),
-            awaited,
             delay: Delay::default(),
         });
         Ok(())
@@ -115,13 +110,16 @@ impl CudaIpcSink {
     }
 
     /// Waits for the first subscribers before upstream chooses its caps, so that even the first
-    /// frame can be made as they want it. Unlike `event`, a probe may wait while paused.
+    /// frame can be made as they want it.
     fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
         let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
         if self.with_state(|state| Ok(state.picture.is_some()))? {
             return Ok(());
         }
-        self.waits.once(self.obj().upcast_ref(), || self.await_subscribers(&publisher))?;
+        if self.with_state(|state| Ok(state.awaited))? > 0 {
+            let wait = || self.await_subscribers(&publisher);
+            self.waits.before_preroll(self.obj().upcast_ref(), wait)?;
+        }
         self.with_state(|state| {
             match caps {
                 Some(caps) => state.negotiation.review(&publisher, &pad, &caps),

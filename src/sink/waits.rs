@@ -38,6 +38,21 @@ impl Waits {
         wait()
     }
 
+    /// Runs a wait that comes before the first buffer, on a thread that does not hold the preroll
+    /// lock. The sink prerolls without a buffer first, so that the pipeline starts to play meanwhile.
+    pub fn before_preroll(&self, sink: &BaseSink, wait: impl FnMut() -> Result<()>) -> Result<()> {
+        let raw = sink.as_ptr();
+        // SAFETY: the lock is held for the field and for both calls, which return with it held.
+        unsafe {
+            glib::ffi::g_mutex_lock(&raw mut (*raw).preroll_lock);
+            let is_flushing = (*raw).flushing != glib::ffi::GFALSE;
+            let playing = if is_flushing { Err(gst::FlowError::Flushing) } else { preroll(sink) };
+            let outcome = playing.map_err(Error::from).and_then(|_| self.across_pauses(sink, wait));
+            glib::ffi::g_mutex_unlock(&raw mut (*raw).preroll_lock);
+            outcome
+        }
+    }
+
     /// Runs a wait, and again after each pause of the pipeline.
     ///
     /// # Safety
