@@ -16,6 +16,10 @@ fn has_single_fields(structure: &gst::StructureRef) -> bool {
     structure.get::<&str>("interlace-mode") == Ok("alternate")
 }
 
+/// The most structures in the caps that a subscriber accepts. Comparing caps takes quadratic time,
+/// on the producer's streaming thread.
+pub const MOST_STRUCTURES: usize = 64;
+
 /// The memory that caps ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {

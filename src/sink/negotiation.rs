@@ -1,7 +1,7 @@
 //! Caps negotiation across the socket.
 //!
-//! Upstream is asked to change only for a sole subscriber. Any other that cannot use the present
-//! caps is refused, so that a newcomer never changes the stream of others.
+//! Upstream is asked to change only while no subscriber can use the present caps. Otherwise one
+//! that cannot is refused, so that a newcomer never changes the stream of others.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,13 +16,34 @@ use crate::text;
 /// already queued cannot change.
 const PATIENCE: (Duration, u32) = (Duration::from_secs(3), 8);
 
-/// What one subscriber accepts.
-#[derive(Clone, PartialEq)]
+/// What subscribers accept.
+#[derive(Clone)]
 struct Wish {
+    /// The oldest of them.
     subscriber: u64,
     caps: gst::Caps,
     /// Whether upstream is held to them, and not only offered them first.
     is_binding: bool,
+}
+
+impl Wish {
+    /// The first wish, narrowed by each later one that agrees with it.
+    fn common_to<'a>(
+        wishes: impl Iterator<Item = (&'a Peer, gst::Caps)>,
+        is_binding: bool,
+    ) -> Option<Self> {
+        wishes.map(|(peer, caps)| Self { subscriber: peer.id, caps, is_binding }).reduce(
+            |first, next| {
+                let caps =
+                    first.caps.intersect_with_mode(&next.caps, gst::CapsIntersectMode::First);
+                if (1..=caps::MOST_STRUCTURES).contains(&caps.size()) {
+                    Self { caps, ..first }
+                } else {
+                    first
+                }
+            },
+        )
+    }
 }
 
 /// The caps that upstream is asked for, for a subscriber's sake. Caps queries read it on any thread.
@@ -58,86 +79,82 @@ pub struct Negotiation {
     settled: Option<(u64, gst::Caps)>,
     /// Since when, and for how many frames, upstream has not followed.
     waiting: Option<(Instant, u32)>,
+    /// Upstream was made to change for subscribers' sake.
+    has_changed_caps: bool,
 }
 
 impl Negotiation {
     pub fn new(restriction: Restriction, may_renegotiate: bool) -> Self {
         restriction.set(None);
-        Self { restriction, may_renegotiate, settled: None, waiting: None }
+        Self { restriction, may_renegotiate, settled: None, waiting: None, has_changed_caps: false }
     }
 
-    /// Puts what a sole subscriber accepts first, for an upstream that has yet to choose.
+    /// Puts what the subscribers accept first, for an upstream that has yet to choose.
     pub fn suggest(&self, publisher: &Publisher) {
-        if self.may_renegotiate
-            && let [(peer, Some(accepts))] = &publisher.audience()[..]
-            && let Some(wish) = text::parse_caps(accepts)
-        {
-            let caps = Feature::ALL.into_iter().map(|feature| feature.apply(&wish)).collect();
-            self.restriction.set(Some(Wish { subscriber: peer.id, caps, is_binding: false }));
-        }
+        let audience = publisher.audience();
+        let in_any_memory =
+            |accepts: &str| Feature::ALL.map(|it| wish(accepts, it)).into_iter().collect();
+        let wishes =
+            audience.iter().filter_map(|(peer, it)| Some((peer, in_any_memory(it.as_ref()?))));
+        self.restriction.set(Wish::common_to(wishes, false).filter(|_| self.may_renegotiate));
     }
 
     /// Answers the subscribers that cannot use `current`.
     pub fn review(&mut self, publisher: &Publisher, pad: &gst::Pad, current: &gst::Caps) {
         let version = publisher.audience_version();
-        if self
-            .settled
-            .as_ref()
-            .is_some_and(|(known, caps)| *known == version && caps.as_ptr() == current.as_ptr())
-        {
+        let is_same = |(known, caps): &(u64, gst::Caps)| {
+            *known == version && caps.as_ptr() == current.as_ptr()
+        };
+        if self.settled.as_ref().is_some_and(is_same) {
             return;
         }
         let audience = publisher.audience();
-        if self
-            .restriction
-            .get()
-            .is_some_and(|wish| audience.iter().all(|(peer, _)| peer.id != wish.subscriber))
-        {
+        let has_left = |wish: &Wish| audience.iter().all(|(peer, _)| peer.id != wish.subscriber);
+        if self.restriction.get().as_ref().is_some_and(has_left) {
             self.restriction.set(None);
         }
-
-        let is_alone = audience.len() == 1;
-        let mut is_settled = true;
-        for (peer, accepts) in audience {
-            let Some(accepts) = accepts else { continue };
-            let wish = text::parse_caps(&accepts).map(|wish| Feature::of(current).apply(&wish));
-            let wish = wish.unwrap_or_else(gst::Caps::new_empty);
-            if current.can_intersect(&wish) {
-                continue;
-            }
-            match self.renegotiate(pad, &peer, wish, is_alone) {
-                Ok(()) => is_settled = false,
-                Err(obstacle) => {
-                    let offered = caps::to_text(current);
-                    let reason = format!(
-                        "{obstacle}. Convert the frames in the subscriber's own process. The stream \
-                         is {offered}, and the subscriber accepts only {accepts}"
-                    );
-                    publisher.refuse(&peer, cudaipc::printable(&reason));
-                }
-            }
+        if audience.is_empty() && std::mem::take(&mut self.has_changed_caps) {
+            // The next subscriber should find the stream as it was.
+            pad.push_event(gst::event::Reconfigure::new());
         }
-        if is_settled {
+
+        let unserved: Vec<_> = (audience.iter())
+            .filter_map(|(peer, accepts)| Some((peer, accepts.as_deref()?)))
+            .map(|(peer, accepts)| (peer, accepts, wish(accepts, Feature::of(current))))
+            .filter(|(.., wish)| !current.can_intersect(wish))
+            .collect();
+        if unserved.is_empty() {
             (self.settled, self.waiting) = (Some((version, current.clone())), None);
+            return;
+        }
+        let outcome = if !self.may_renegotiate {
+            Err("the sink has renegotiate=false")
+        } else if unserved.len() < audience.len() {
+            Err("the caps cannot change while there are other subscribers")
+        } else {
+            self.renegotiate(pad, unserved.iter().map(|(peer, _, wish)| (*peer, wish.clone())))
+        };
+        let Err(obstacle) = outcome else { return };
+        for (peer, accepts, _) in unserved {
+            let offered = caps::to_text(current);
+            let reason = format!(
+                "{obstacle}. Convert the frames in the subscriber's own process. The stream is \
+                 {offered}, and the subscriber accepts only {accepts}"
+            );
+            publisher.refuse(peer, cudaipc::printable(&reason));
         }
     }
 
-    /// Asks upstream for `wish`, or tells why that is of no use.
-    fn renegotiate(
+    /// Asks upstream for what suits most of `wishes`, or tells why that is of no use.
+    fn renegotiate<'a>(
         &mut self,
         pad: &gst::Pad,
-        peer: &Peer,
-        wish: gst::Caps,
-        is_alone: bool,
+        wishes: impl Iterator<Item = (&'a Peer, gst::Caps)> + Clone,
     ) -> Result<(), &'static str> {
-        if !self.may_renegotiate {
-            return Err("the sink has renegotiate=false");
-        } else if !is_alone {
-            return Err("the caps cannot change while there are other subscribers");
-        }
-        let demand = Some(Wish { subscriber: peer.id, caps: wish.clone(), is_binding: true });
+        let asked = self.restriction.get().filter(|asked| asked.is_binding);
+        let is_wanted = |asked: Wish| wishes.clone().any(|(_, wish)| asked.caps.is_subset(&wish));
         if let Some((since, frames)) = &mut self.waiting
-            && self.restriction.get() == demand
+            && asked.is_some_and(is_wanted)
         {
             *frames += 1;
             if since.elapsed() < PATIENCE.0 || *frames < PATIENCE.1 {
@@ -146,12 +163,20 @@ impl Negotiation {
             self.restriction.set(None);
             return Err("upstream of the sink did not change its caps when asked");
         }
-        if wish.is_empty() || !pad.peer_query_caps(Some(&wish)).can_intersect(&wish) {
-            return Err("nothing upstream of the sink can make other caps");
-        }
-        self.restriction.set(demand);
-        self.waiting = Some((Instant::now(), 0));
+        let possible = wishes.filter(|(_, wish)| {
+            !wish.is_empty() && pad.peer_query_caps(Some(wish)).can_intersect(wish)
+        });
+        let demand = Wish::common_to(possible, true);
+        self.restriction
+            .set(Some(demand.ok_or("nothing upstream of the sink can make other caps")?));
+        (self.waiting, self.has_changed_caps) = (Some((Instant::now(), 0)), true);
         pad.push_event(gst::event::Reconfigure::new());
         Ok(())
     }
+}
+
+/// What a subscriber accepts, in one kind of memory. Text that is no caps accepts nothing.
+fn wish(accepts: &str, feature: Feature) -> gst::Caps {
+    let caps = text::parse_caps(accepts).filter(|caps| caps.size() <= caps::MOST_STRUCTURES);
+    caps.map_or_else(gst::Caps::new_empty, |caps| feature.apply(&caps))
 }

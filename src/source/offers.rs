@@ -50,7 +50,9 @@ impl Offers {
     pub fn accepts(&self) -> Accepts {
         let all: gst::Caps = self.0.iter().map(|(_, caps)| caps.clone()).collect();
         let text = caps::to_text(&all);
-        if text.len() <= cudaipc::limits::CAPS_BYTES {
+        if text.len() <= cudaipc::limits::CAPS_BYTES
+            && text.matches(';').count() < caps::MOST_STRUCTURES
+        {
             Accepts::Caps(text)
         } else {
             Accepts::Anything

@@ -50,6 +50,35 @@ on_host_and_gpu!(
         assert_eq!(producer.errors(), [""; 0]);
     }
 
+    fn subscribers_that_want_the_same_are_all_served_across_a_restart(memory: Memory) {
+        let socket = Socket::new();
+        let consumers = [(); 2].map(|()| wanting(memory, &socket, WISH));
+        for (run, awaited) in [(1, 2), (2, 0)] {
+            let upstream = converter(memory, "is-live=true");
+            let _producer = memory
+                .play(&format!("{upstream} ! {} wait-for-subscribers={awaited}", socket.sink()));
+            for consumer in &consumers {
+                consumer.await_stat("source", "connections", run);
+                let received = consumer.stat("source", "received");
+                until("new frames arrive", || {
+                    assert_eq!(width(&consumer.pull().unwrap()), 96);
+                    consumer.stat("source", "received") > received + 2
+                });
+            }
+        }
+    }
+
+    fn the_stream_goes_back_to_its_own_caps_when_its_subscriber_leaves(memory: Memory) {
+        let socket = Socket::new();
+        let producer =
+            memory.play(&format!("{} ! {}", converter(memory, "is-live=true"), socket.sink()));
+        let caps = || producer.element("sink").static_pad("sink").unwrap().current_caps();
+        producer.await_stat("sink", "sent", 1);
+        let own = caps();
+        assert_eq!(width(&wanting(memory, &socket, WISH).pull().unwrap()), 96);
+        until("the caps are as before", || caps() == own);
+    }
+
     fn a_consumer_may_change_its_mind_in_mid_stream(memory: Memory) {
         let socket = Socket::new();
         let producer =
