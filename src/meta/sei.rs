@@ -44,8 +44,8 @@ pub fn apply(meta: &Meta, buffer: &mut gst::BufferRef) -> Option<()> {
     let (uuid, data): (&[u8], &[u8]) = (fields.required("uuid")?, fields.required("data")?);
     let uuid: &[u8; 16] = uuid.try_into().ok()?;
     let add = Sei::get()?.gst_buffer_add_video_sei_user_data_unregistered_meta;
-    (!data.is_empty()).then(|| {
-        // SAFETY: the buffer is writable, and the function copies the bytes.
-        unsafe { add(buffer.as_mut_ptr(), uuid, data.as_ptr(), data.len()) };
-    })
+    let data = Some(data).filter(|data| !data.is_empty())?;
+    // SAFETY: the buffer is writable, and the function copies the bytes.
+    unsafe { add(buffer.as_mut_ptr(), uuid, data.as_ptr(), data.len()) };
+    Some(())
 }

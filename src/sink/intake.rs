@@ -6,6 +6,7 @@ use cudaipc::cuda::{Context, Device, Stream};
 use cudaipc::{
     Allocator, Exports, Layout, MemoryKind, Outgoing, Plane, Pool, Publisher, Region, View,
 };
+use glib::translate::{Borrowed, from_glib_borrow};
 use gst::prelude::*;
 
 use super::CAT;
@@ -19,9 +20,10 @@ use crate::memory::{mapped, nvmm, pool};
 
 const FOREIGN: CopyReason = CopyReason {
     name: "foreign-memory",
-    explanation: "upstream did not use the sink's pool, as happens behind tee, with appsrc, and for \
-                  CUDA memory before GStreamer 1.24. Link the sink directly to the element that \
-                  makes the frames, or set ipc-mode=legacy to lend plain GPU memory as it is",
+    explanation: "upstream did not use the sink's pool, as happens behind tee, with appsrc or \
+                  DeepStream, and for CUDA memory before GStreamer 1.24. Link the sink directly to \
+                  the element that makes the frames, or set ipc-mode=legacy to lend plain GPU memory \
+                  as it is to subscribers of the same container and user",
 };
 const BOUNDED: CopyReason = CopyReason {
     name: "bounded-pool",
@@ -65,6 +67,8 @@ pub struct Intake {
     /// For copies: the format that it is for, and the pool.
     copies: Option<(Arc<cudaipc::Format>, Pool)>,
     exports: Exports,
+    /// A version of the audience, and whether all in it open legacy handles.
+    legacy_audience: Option<(u64, bool)>,
     /// The last buffer's pool, and the limit on its size.
     upstream_pool: Option<(gst::BufferPool, Option<u32>)>,
 }
@@ -78,6 +82,7 @@ impl Intake {
             cuda: None,
             copies: None,
             exports: Exports::default(),
+            legacy_audience: None,
             upstream_pool: None,
         }
     }
@@ -155,7 +160,7 @@ impl Intake {
         let may_export = self.settings.ipc_mode == IpcMode::Legacy;
         let feature = picture.feature;
         if feature == Feature::Nvmm {
-            let input = self.nvmm_input(buffer, picture, pool_size)?;
+            let input = self.nvmm_input(publisher, buffer, picture, pool_size)?;
             self.lend_or_copy(publisher, buffer, picture, input)
         } else if let Some(memory) = CudaMemory::of(buffer).filter(|_| feature == Feature::Cuda) {
             let view = mapped::cuda_view(buffer, memory, picture, false)?;
@@ -177,7 +182,8 @@ impl Intake {
     }
 
     fn nvmm_input(
-        &self,
+        &mut self,
+        publisher: &Publisher,
         buffer: &gst::Buffer,
         picture: &mut Picture,
         pool_size: Option<u32>,
@@ -199,8 +205,18 @@ impl Intake {
             pool_size: Some(pool_size.map_or(NVMM_SURFACES, |size| size.min(NVMM_SURFACES))),
             // DeepStream takes no pool of ours, so this is the only way without a copy.
             may_export: surface.is_device_memory
-                && matches!(self.settings.ipc_mode, IpcMode::Auto | IpcMode::Legacy),
+                && match self.settings.ipc_mode {
+                    IpcMode::Auto => self.all_open_legacy_handles(publisher),
+                    mode => mode == IpcMode::Legacy,
+                },
         })
+    }
+
+    fn all_open_legacy_handles(&mut self, publisher: &Publisher) -> bool {
+        let version = publisher.audience_version();
+        let known = self.legacy_audience.filter(|(known, _)| *known == version);
+        let all = || publisher.audience().iter().all(|(peer, _)| peer.opens_legacy_handles());
+        self.legacy_audience.insert(known.unwrap_or_else(|| (version, all()))).1
     }
 
     fn size_of_pool(&mut self, buffer: &gst::Buffer) -> Option<u32> {
@@ -208,9 +224,10 @@ impl Intake {
         let pool = unsafe { (*buffer.as_ptr()).pool };
         if self.upstream_pool.as_ref().is_none_or(|(known, _)| known.as_ptr() != pool) {
             self.upstream_pool = None;
-            // SAFETY: as above. It may be null.
-            let pool: Option<gst::BufferPool> = unsafe { glib::translate::from_glib_none(pool) };
-            let pool = pool?;
+            // SAFETY: as above. It may be null. DeepStream leaves its pools floating, so this
+            // borrows and clones: `from_glib_none` would take over their owner's reference.
+            let pool: Borrowed<Option<gst::BufferPool>> = unsafe { from_glib_borrow(pool) };
+            let pool = (*pool).clone()?;
             let limit = pool.config().params().map(|(.., limit)| limit).filter(|limit| *limit > 0);
             self.upstream_pool = Some((pool, limit));
         }

@@ -212,3 +212,23 @@ fn gpu_frames_are_lent_as_nvmm_only_on_request() {
         );
     }
 }
+
+#[test]
+fn a_floating_pool_keeps_its_owners_reference() {
+    let socket = Socket::new();
+    let feed = Feed::new(Memory::Host, &socket.sink()).begun(SMALL);
+    let pool = gst::BufferPool::new();
+    let mut config = pool.config();
+    config.set_params(None, feed.info().size() as u32, 0, 0);
+    pool.set_config(config).unwrap();
+    pool.set_active(true).unwrap();
+    let buffer = pool.acquire_buffer(None).unwrap();
+    let raw = pool.as_ptr().cast();
+    // SAFETY: this marks our own reference as floating, as DeepStream leaves its pools.
+    unsafe { glib::gobject_ffi::g_object_force_floating(raw) };
+    let spare = pool.clone();
+    feed.push(buffer);
+    drop(feed);
+    assert_eq!(pool.ref_count(), 2);
+    drop(spare);
+}

@@ -44,6 +44,14 @@ pub struct Peer {
     pub name: String,
 }
 
+impl Peer {
+    /// Whether it can be expected to open our legacy handles, which do not work between containers
+    /// or users.
+    pub fn opens_legacy_handles(&self) -> bool {
+        crate::os::is_neighbour(self.pid, self.uid)
+    }
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "subscriber {} (", self.id)?;

@@ -156,7 +156,7 @@ fn a_peer_cannot_reach_the_deserializers_that_trust_it() {
     for (name, data) in [
         ("GstVideoMeta", &[0; 128][..]),
         ("GstReferenceTimestampMeta", &timestamp),
-        ("registered", b"registered;\0"),
+        ("registered", b"registered, a=(int)x;\0"),
         ("NoSuchMeta", b""),
     ] {
         assert_eq!(received(&[serialized(name, 0, data)]).1, [name]);
