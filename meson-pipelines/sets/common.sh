@@ -37,6 +37,12 @@ start() {
   "${launch[@]}" "$@" &
 }
 
+# Runs a pipeline that gives raw video, and prints the MD5 of all its pictures.
+checksum() {
+  echo "gst-launch-1.0 -m $* ! videocodectestsink" >&2
+  timeout 120 gst-launch-1.0 -m "$@" ! videocodectestsink | grep -oP 'checksum=\(string\)\K\w+'
+}
+
 # Waits until a figure of `cudaipc stat --prometheus` is at least a number.
 await() {
   local deadline=$((SECONDS + 60))
