@@ -20,5 +20,5 @@ pub(crate) use descriptors::make_room_after;
 pub(crate) use listener::Listener;
 pub(crate) use pages::{Pages, Protection};
 pub(crate) use socket::{Received, Socket};
-pub(crate) use wait::{Bell, Poller, nap, wait, watch};
+pub(crate) use wait::{Bell, Interest, Poller, nap, wait, watch};
 pub(crate) use worker::{Worker, process_name, process_token};

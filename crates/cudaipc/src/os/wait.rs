@@ -71,6 +71,14 @@ fn timespec(timeout: Option<Duration>) -> Option<Timespec> {
     timeout?.try_into().ok()
 }
 
+/// What a [`Poller`] wakes for. It always does for a hang-up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Interest {
+    HangUp,
+    Input,
+    InputOrRoom,
+}
+
 /// Waits on a changing set of descriptors, each known by a token.
 pub(crate) struct Poller(OwnedFd);
 
@@ -85,10 +93,13 @@ impl Poller {
             .map_err(Error::os("watch a socket"))
     }
 
-    /// Starts or stops watching for room to write as well.
-    pub fn watch_writable(&self, descriptor: impl AsFd, token: u64, writable: bool) -> Result<()> {
-        let mut flags = epoll::EventFlags::IN;
-        flags.set(epoll::EventFlags::OUT, writable);
+    /// Changes what to watch for.
+    pub fn change(&self, descriptor: impl AsFd, token: u64, interest: Interest) -> Result<()> {
+        let flags = match interest {
+            Interest::HangUp => epoll::EventFlags::RDHUP,
+            Interest::Input => epoll::EventFlags::IN,
+            Interest::InputOrRoom => epoll::EventFlags::IN | epoll::EventFlags::OUT,
+        };
         epoll::modify(&self.0, descriptor, epoll::EventData::new_u64(token), flags)
             .map_err(Error::os("watch a socket"))
     }

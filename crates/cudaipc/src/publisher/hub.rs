@@ -1,19 +1,19 @@
 //! Joins the publisher's state machine to its sockets. Nothing here blocks.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::connection::Connection;
 use super::outgoing::{Lent, Owner, Ready};
-use crate::error::require;
 use crate::memory::Watcher;
-use crate::os::{self, Bell, Listener, Poller, Received, Socket};
+use crate::os::{self, Bell, Listener, Poller};
 use crate::protocol::convert::nanoseconds;
-use crate::protocol::framing::{self, Decoder};
+use crate::protocol::framing;
 use crate::protocol::lender::{Fallout, Lender, Need, Offer, Shareable, Verdict};
-use crate::{Error, PublisherNotice, Region, Result, limits};
+use crate::{Error, PublisherNotice, Region, Result};
 
 /// The tokens of what is no connection. Those count up from 1.
 const LISTENER: u64 = 0;
@@ -23,6 +23,8 @@ const BELL: u64 = u64::MAX;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(1);
 /// How long to stop accepting after a failure, such as having no descriptors left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// A stream is steady until it has had no frame for this long.
+const LULL: Duration = Duration::from_millis(250);
 
 /// What other threads may touch without the hub's lock.
 pub(super) struct Mailbox {
@@ -37,12 +39,6 @@ impl Watcher for Mailbox {
         self.retired.lock().push(region);
         self.bell.ring();
     }
-}
-
-struct Connection {
-    socket: Socket,
-    decoder: Decoder,
-    awaits_room: bool,
 }
 
 /// A frame that the GPU may still be writing.
@@ -68,6 +64,8 @@ pub(super) struct Hub {
     /// Accepting has failed, and not worked since. That is told once.
     cannot_accept: bool,
     connections: BTreeMap<u64, Connection>,
+    is_steady: bool,
+    lull_at: Duration,
     /// The regions that we watch, each with the bytes that it adds to the figures.
     regions: HashMap<u64, Option<u64>>,
     unfinished: Vec<Unfinished>,
@@ -88,6 +86,8 @@ impl Hub {
             accept_again_at: None,
             cannot_accept: false,
             connections: BTreeMap::new(),
+            is_steady: false,
+            lull_at: Duration::ZERO,
             regions: HashMap::new(),
             unfinished: Vec::new(),
             finished: Vec::new(),
@@ -102,10 +102,11 @@ impl Hub {
             self.unfinished.push(Unfinished { lent: lent.clone(), _input: input });
         }
         let sequence = self.lender.next_sequence();
-        let subscribers = self.lender.subscriber_count().max(1) as u32;
+        let subscribers = || self.lender.subscriber_count().max(1) as u32;
+        let now = os::now();
         message.sequence = sequence;
-        message.keep_at_most = pool_size.map(|size| size.saturating_sub(1) / subscribers);
-        message.published = nanoseconds(os::now());
+        message.keep_at_most = pool_size.map(|size| size.saturating_sub(1) / subscribers());
+        message.published = nanoseconds(now);
         let bytes = match framing::encode_within_limit(&message, "the frame's metadata") {
             Ok(bytes) => Arc::new(bytes),
             Err(error) => {
@@ -123,7 +124,10 @@ impl Hub {
         self.lender.totals.memory = Some(lent.region.kind());
         let can_wait = pool_size.is_none();
         let offer = Offer { sequence, bytes, format, region, fence_page, can_wait, _owner: lent };
-        self.flush_after(|lender| lender.offer(offer));
+        self.lender.offer(offer);
+        self.serve_all(Self::write);
+        self.note_frame(now);
+        self.serve_all(|hub, id| hub.collect(id, now));
         if self.sweep().is_some() && needs_watching {
             self.mailbox.bell.ring();
         }
@@ -177,9 +181,13 @@ impl Hub {
     }
 
     fn flush_all(&mut self) {
+        self.serve_all(Self::flush);
+    }
+
+    fn serve_all(&mut self, task: impl Fn(&mut Self, u64) -> Result<bool>) {
         let mut next = 0;
         while let Some((&id, _)) = self.connections.range(next..).next() {
-            self.serve(id, Self::write);
+            self.serve(id, &task);
             next = id + 1;
         }
     }
@@ -205,44 +213,42 @@ impl Hub {
         }
     }
 
-    /// Writes what the socket takes. A hang-up is left for `read` to find, after the last releases.
     fn write(&mut self, id: u64) -> Result<bool> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
-        let mut awaits_room = false;
-        while let Some((bytes, descriptor)) = self.lender.transmit(id) {
-            match connection.socket.send(bytes, descriptor)? {
-                Some(count @ 1..) => self.lender.transmitted(id, count),
-                full_or_gone => {
-                    awaits_room = full_or_gone.is_some();
-                    break;
-                }
-            }
-        }
-        if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
-            self.mailbox.poller.watch_writable(&connection.socket, id, awaits_room)?;
-        }
-        Ok(true)
+        connection.write(&mut self.lender).map(|()| true)
     }
 
-    /// Reads once, so that no peer can keep us from the others.
+    /// Writes, and listens again to a muted subscriber that can no longer wait.
+    fn flush(&mut self, id: u64) -> Result<bool> {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
+        connection.write(&mut self.lender)?;
+        let mute = connection.is_muted() && self.is_steady && self.lender.can_hear_later(id);
+        connection.watch(&self.mailbox.poller, mute).map(|()| true)
+    }
+
     fn read(&mut self, id: u64, now: Duration) -> Result<bool> {
-        let Some(Connection { socket, decoder, .. }) = self.connections.get_mut(&id) else {
-            return Ok(true);
-        };
-        let mut descriptors = VecDeque::new();
-        match socket.receive(decoder.space(), &mut descriptors)? {
-            Received::Bytes(count) => decoder.fill(count),
-            Received::Nothing => {}
-            Received::HangUp => {
-                require!(decoder.unread().is_empty(), "it hung up in the middle of a message");
-                return Ok(false);
-            }
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
+        Ok(connection.read(&mut self.lender, now)? && self.flush(id)?)
+    }
+
+    /// Follows the sending of a frame. Waking the service thread for each release would cost more
+    /// than the frame did, so in a steady stream the subscribers that keep up are muted, and read
+    /// here.
+    fn collect(&mut self, id: u64, now: Duration) -> Result<bool> {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
+        if connection.is_muted() {
+            return self.read(id, now);
         }
-        require!(descriptors.is_empty(), "it sent a descriptor, which no subscriber does");
-        while let Some((message, _)) = decoder.next()? {
-            self.lender.handle(id, message, now)?;
+        let mute = self.is_steady && self.lender.can_hear_later(id);
+        connection.watch(&self.mailbox.poller, mute).map(|()| true)
+    }
+
+    fn note_frame(&mut self, now: Duration) {
+        let is_steady = now < std::mem::replace(&mut self.lull_at, now + LULL);
+        if !std::mem::replace(&mut self.is_steady, is_steady) && is_steady {
+            // The service thread must now wake for the lull.
+            self.mailbox.bell.ring();
         }
-        self.write(id)
     }
 
     fn accept(&mut self, now: Duration) -> Result<()> {
@@ -252,8 +258,7 @@ impl Hub {
         self.cannot_accept = false;
         let id = self.lender.connect(peer.pid, peer.uid, listener.admit(&peer), now);
         let watched = self.mailbox.poller.add(&socket, id);
-        let decoder = Decoder::new(limits::REQUEST_BYTES);
-        self.connections.insert(id, Connection { socket, decoder, awaits_room: false });
+        self.connections.insert(id, Connection::new(id, socket));
         self.serve(id, |_, _| watched.map(|()| true));
         Ok(())
     }
@@ -284,12 +289,14 @@ impl Hub {
         }
 
         self.retire_regions();
+        self.is_steady &= now < self.lull_at;
         let deadline = self.flush_after(|lender| lender.expire(now));
         while let Some(&id) = self.connections.keys().find(|id| self.lender.is_finished(**id, now))
         {
             self.disconnect(id);
         }
-        let deadlines = deadline.into_iter().chain(self.accept_again_at);
+        let lull = self.is_steady.then_some(self.lull_at);
+        let deadlines = deadline.into_iter().chain(self.accept_again_at).chain(lull);
         deadlines.map(|at| at.saturating_sub(now)).chain(self.sweep()).min()
     }
 

@@ -1,5 +1,6 @@
 //! The end that has the frames.
 
+mod connection;
 mod fences;
 mod hub;
 mod notice;
@@ -92,7 +93,7 @@ impl Publisher {
     /// Starts the stream anew for those who join from now on, as after a seek: they get no earlier
     /// frame, no earlier end, and no sticky event whose key `is_obsolete`.
     pub fn restart(&self, is_obsolete: impl Fn(&str) -> bool) {
-        self.shared.with_hub(|hub| hub.lender.restart(is_obsolete));
+        self.shared.with_hub(|hub| hub.flush_after(|lender| lender.restart(is_obsolete)));
     }
 
     /// Ends the stream, and waits until the process may exit: the GPU has written every frame, and

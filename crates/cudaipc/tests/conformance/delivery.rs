@@ -20,6 +20,20 @@ pub fn a_late_joiner_gets_the_newest_frame_at_once(scene: &Scene) -> Result {
     Ok(())
 }
 
+pub fn a_subscriber_is_heard_when_a_steady_stream_pauses(scene: &Scene) -> Result {
+    let mut producer = scene.producer(Delivery::Latest)?;
+    let mut consumer = scene.remote_consumer("")?;
+    pass(&mut producer, &mut consumer, 20)?;
+    until("the last loan is back", || producer.publisher.stats().subscribers[0].held == 0)?;
+
+    pass(&mut producer, &mut consumer, 20)?;
+    producer.publish(1)?;
+    // The frame keeps the connection open, so there is no hang-up to tell of the leaving.
+    consumer.ask("hold")?;
+    consumer.ask("leave")?;
+    until("it has left", || producer.publisher.subscriber_count() == 0)
+}
+
 pub fn a_frozen_or_killed_subscriber_costs_the_others_nothing(scene: &Scene) -> Result {
     let mut producer = scene.producer(Delivery::Latest)?;
     let mut victim = scene.remote_consumer("window=4 patience-ms=0")?;

@@ -105,6 +105,17 @@ fn a_publisher_out_of_descriptors_says_so_once_and_recovers() -> Result {
 }
 
 #[test]
+fn a_publisher_raises_its_soft_limit_when_stalled_subscribers_keep_many_regions() -> Result {
+    let scene = Scene::new(MemoryKind::Host)?;
+    let mut producer = scene.remote_producer("")?;
+    let _stalled = scene.remote_consumer("window=200")?;
+    producer.ask("limit-descriptors count=64")?;
+    producer.ask("publish count=200")?;
+    assert!(producer.ask("sent")?.number("regions")? > 64);
+    Ok(())
+}
+
+#[test]
 fn a_subscriber_out_of_descriptors_says_so_and_recovers() -> Result {
     let scene = Scene::new(MemoryKind::Host)?;
     let mut producer = scene.producer(Delivery::Latest)?;

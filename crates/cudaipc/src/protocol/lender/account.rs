@@ -86,6 +86,14 @@ impl Account {
         self.outbox.is_empty() && self.backlog.front().is_none()
     }
 
+    /// Whether it holds no frame but `newest`, has room for the next, and is owed nothing.
+    pub fn keeps_up_with(&self, newest: &Arc<Offer>) -> bool {
+        self.is_subscribed()
+            && self.is_flushed()
+            && self.stats.window > 1
+            && self.loans.iter().all(|loan| Arc::ptr_eq(loan, newest))
+    }
+
     /// Whether the stream has an end that it has yet to confirm.
     pub fn owes_end(&self) -> bool {
         self.unconfirmed_ends > 0 || self.backlog.has_end()
