@@ -10,7 +10,7 @@ PLUGIN := gst-plugin-cudaipc
 export OUT
 .NOTPARALLEL:
 .PHONY: build demo test lint bench soak wheel gpu-pack header install uninstall deb help
-.PHONY: test-rust test-python test-gstreamer test-soak test-packages test-aarch64
+.PHONY: test-rust test-python test-gstreamer test-tools test-packages test-aarch64
 
 build: ## Build the plugin, the command and the C library into target/release
 	@scripts/need build
@@ -20,7 +20,7 @@ demo: build ## Run a producer and a consumer as two processes
 	@scripts/need run
 	@scripts/demo
 
-test: test-rust test-python test-gstreamer test-soak test-packages ## Run every test that needs no GPU
+test: test-rust test-python test-gstreamer test-tools test-packages ## Run every test that needs no GPU
 
 test-rust: ## Test every crate, on the installed GStreamer
 	@scripts/need build run test
@@ -39,8 +39,9 @@ test-gstreamer: build ## Test the plugin on the oldest and newest GStreamer
 	scripts/check_symbols.py 1.16 $(OUT)/libgstrscudaipc.so
 	@scripts/test-gstreamer
 
-test-soak:
+test-tools: ## Run the soak and the benchmark briefly
 	$(MAKE) soak ARGS=--short
+	$(MAKE) bench ARGS="--no-gpu --rounds 1"
 
 test-packages: build ## Test each way to install, and the pipeline sets
 	@scripts/need run test

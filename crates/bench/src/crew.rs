@@ -126,6 +126,8 @@ impl Crew {
         let mut command = Command::new(std::env::current_exe()?);
         let registry = self.directory.path().join(if is_ours { "ours" } else { "stock" });
         command.arg("--worker").env("GST_REGISTRY_1_0", registry);
+        // As from GLib 2.76 on. Before that, its own allocator hides allocations from our count.
+        command.env("G_SLICE", "always-malloc");
         for name in ["GST_PLUGIN_PATH", "GST_PLUGIN_PATH_1_0"] {
             if let Some(path) = std::env::var_os(name).filter(|_| !is_ours) {
                 let has_ours = |directory: &Path| directory.join(PLUGIN_FILE).exists();

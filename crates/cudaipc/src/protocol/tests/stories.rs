@@ -304,7 +304,8 @@ fn releases_may_stay_unread_only_while_they_would_free_nothing() {
     let mut pair = Pair::new(Lossless, None);
     let (wide, narrow) = (pair.join(4), pair.join(1));
     let may_wait = |pair: &Pair, who: usize| pair.lender.can_hear_later(pair.subscribers[who].id);
-    pair.publish();
+    let first = pair.publish_unfinished();
+    pair.finish_writing(first);
     assert!(!may_wait(&pair, wide), "it is owed a frame");
     assert_eq!((pair.recv(wide), pair.recv(narrow)), (Some(Frame(0)), Some(Frame(0))));
     assert!(may_wait(&pair, wide));
