@@ -1,6 +1,6 @@
 //! The subscriber's state machine: checks what a publisher sends, and decides what to deliver next.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,7 +76,7 @@ pub struct Borrower<M> {
     is_greeted: bool,
     delivery: Option<Delivery>,
     /// Each with its size.
-    regions: HashMap<u64, (M, usize)>,
+    regions: BTreeMap<u64, (M, usize)>,
     format: Option<Arc<Format>>,
     /// Each with the size of its message.
     queue: VecDeque<(Delivered<M>, usize)>,
@@ -106,7 +106,7 @@ impl<M: Mapped> Borrower<M> {
             window,
             is_greeted: false,
             delivery: None,
-            regions: HashMap::new(),
+            regions: BTreeMap::new(),
             format: None,
             queue: VecDeque::new(),
             queued_bytes: 0,

@@ -1,6 +1,6 @@
 //! Joins the publisher's state machine to its sockets. Nothing here blocks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ pub(super) struct Hub {
     is_steady: bool,
     lull_at: Duration,
     /// The regions that we watch, each with the bytes that it adds to the figures.
-    regions: HashMap<u64, Option<u64>>,
+    regions: BTreeMap<u64, Option<u64>>,
     unfinished: Vec<Unfinished>,
     finished: Vec<Unfinished>,
 }
@@ -88,7 +88,7 @@ impl Hub {
             connections: BTreeMap::new(),
             is_steady: false,
             lull_at: Duration::ZERO,
-            regions: HashMap::new(),
+            regions: BTreeMap::new(),
             unfinished: Vec::new(),
             finished: Vec::new(),
         })

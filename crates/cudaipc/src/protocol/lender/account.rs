@@ -1,6 +1,6 @@
 //! One connection as the publisher sees it: its loans, its regions, and what it is yet to be sent.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ pub struct Account {
     written: usize,
     loans: VecDeque<Arc<Offer>>,
     /// The regions that it maps, kept alive until it says otherwise.
-    regions: HashMap<u64, Arc<dyn Shareable>>,
+    regions: BTreeMap<u64, Arc<dyn Shareable>>,
     format: Option<Arc<Format>>,
 }
 
@@ -64,7 +64,7 @@ impl Account {
             outbox: VecDeque::from([Packet::plain(framing::preamble())]),
             written: 0,
             loans: VecDeque::new(),
-            regions: HashMap::new(),
+            regions: BTreeMap::new(),
             format: None,
         }
     }
