@@ -87,6 +87,26 @@ def test_a_decoded_file_gives_a_model_the_same_outputs_in_another_process(addres
     output_of(producer)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("mode", "memory"), [("auto", "legacy"), ("mmap", "mmap")])
+def test_deepstreams_decoder_feeds_pytorch(address, launch, mode, memory):
+    clip = os.environ.get("CUDAIPC_TEST_CLIP")
+    if not clip or not has_element("nvv4l2decoder"):
+        pytest.skip("needs an H.264 MP4 file in CUDAIPC_TEST_CLIP, and DeepStream's nvv4l2decoder")
+    torch = pytest.importorskip("torch")
+    decode = f"filesrc location={clip} ! qtdemux ! h264parse ! nvv4l2decoder"
+    to_file = f"nvvideoconvert ! video/x-raw,format=NV12 ! filesink location={address}.raw"
+    reference = launch(f"{decode} ! {to_file}")
+
+    producer = launch(f"{decode} ! {SINK}{address} ipc-mode={mode}")
+    with cudaipc.Subscriber(address, timeout=PATIENCE) as frames:
+        planes = [torch.from_dlpack(it).flatten().cpu() for frame in frames for it in frame.planes]
+        assert frames.stats().memory == memory
+    output_of(producer)
+    output_of(reference)
+    assert np.array_equal(torch.cat(planes), np.fromfile(f"{address}.raw", "uint8"))
+
+
 def test_the_examples_run(address, launch, start):
     pytest.importorskip("torch")
 
