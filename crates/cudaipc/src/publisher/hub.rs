@@ -12,7 +12,7 @@ use crate::memory::Watcher;
 use crate::os::{self, Bell, Listener, Poller};
 use crate::protocol::convert::nanoseconds;
 use crate::protocol::framing;
-use crate::protocol::lender::{Fallout, Lender, Need, Offer, Shareable, Verdict};
+use crate::protocol::lender::{Lender, Need, Offer, Shareable, Verdict};
 use crate::{Error, PublisherNotice, Region, Result};
 
 /// The tokens of what is no connection. Those count up from 1.
@@ -42,16 +42,9 @@ impl Watcher for Mailbox {
 }
 
 /// A frame that the GPU may still be writing.
-pub(super) struct Unfinished {
+struct Unfinished {
     lent: Arc<Lent>,
     _input: Option<Owner>,
-}
-
-/// What to drop and to tell once the lock is released.
-#[derive(Default)]
-pub(super) struct Aftermath {
-    pub fallout: Fallout,
-    pub _finished: Vec<Unfinished>,
 }
 
 pub(super) struct Hub {
@@ -169,6 +162,7 @@ impl Hub {
         let verdict = self.lender.verdict(need, now);
         if self.lender.fallout.notices.len() > notices {
             self.flush_all();
+            self.mailbox.bell.ring();
         }
         verdict
     }
@@ -317,13 +311,12 @@ impl Hub {
         !self.connections.is_empty()
     }
 
-    pub fn has_fallout(&self) -> bool {
-        let Fallout { spent, notices } = &self.lender.fallout;
-        !(spent.is_empty() && notices.is_empty() && self.finished.is_empty())
+    pub fn has_spent(&self) -> bool {
+        !(self.lender.fallout.spent.is_empty() && self.finished.is_empty())
     }
 
-    pub fn take_aftermath(&mut self) -> Aftermath {
-        let fallout = std::mem::take(&mut self.lender.fallout);
-        Aftermath { fallout, _finished: std::mem::take(&mut self.finished) }
+    /// The frames that nobody needs any more, to drop once the lock is released.
+    pub fn take_spent(&mut self) -> impl Sized + use<> {
+        (std::mem::take(&mut self.lender.fallout.spent), std::mem::take(&mut self.finished))
     }
 }

@@ -37,7 +37,8 @@ pub struct PublisherOptions {
     /// frames that it accepts or with [`Publisher::refuse`]. Without this, a subscriber that cannot
     /// use the frames fails by itself.
     pub negotiates: bool,
-    /// Hears what happens to subscribers, on any thread, and with no lock held.
+    /// Hears what happens to subscribers, on the publisher's own thread, and with no lock held. No
+    /// subscriber is heard while it runs, so it must not wait for one.
     pub on_notice: Option<Box<dyn Fn(PublisherNotice) + Send + Sync>>,
 }
 
@@ -126,7 +127,7 @@ impl Publisher {
                 _ if hub.is_interrupted => Some(Err(Error::Interrupted)),
                 _ if deadline.is_some_and(|deadline| deadline <= now) => Some(Err(Error::Timeout)),
                 // What the verdict set free may be what a subscriber is waiting for.
-                _ if hub.has_fallout() => None,
+                _ if hub.has_spent() => None,
                 Verdict::Wait { until } => {
                     match until.into_iter().chain(deadline).min() {
                         Some(at) => {
@@ -161,8 +162,8 @@ impl Publisher {
         self.shared.audience_version.load(Ordering::Acquire)
     }
 
-    /// Each subscriber, with the GStreamer caps that it accepts unless it accepts anything. The
-    /// caps are a peer's text.
+    /// Each subscriber, oldest first, with the GStreamer caps that it accepts unless it accepts
+    /// anything. The caps are a peer's text.
     pub fn audience(&self) -> Vec<(Peer, Option<String>)> {
         self.shared.hub.lock().lender.audience()
     }

@@ -1,6 +1,5 @@
-//! The thread that accepts subscribers and takes back their loans, and what it shares.
+//! The thread that accepts subscribers, takes back their loans and tells the notices.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -20,11 +19,6 @@ pub(super) struct Shared {
     /// Signalled when a subscriber has been heard from.
     pub changed: Condvar,
     pub audience_version: AtomicU64,
-    on_notice: Option<Listener>,
-    /// Notices that are yet to be told, in order.
-    untold: Mutex<VecDeque<PublisherNotice>>,
-    /// Held by the one thread that is telling them.
-    telling: Mutex<()>,
 }
 
 impl Shared {
@@ -33,13 +27,10 @@ impl Shared {
             hub: Mutex::new(hub),
             changed: Condvar::new(),
             audience_version: AtomicU64::new(0),
-            on_notice,
-            untold: Mutex::default(),
-            telling: Mutex::default(),
         });
         let for_thread = shared.clone();
         let thread = std::thread::Builder::new().name("cudaipc-publish".into());
-        thread.spawn(move || for_thread.serve()).map_err(Error::os("start a thread"))?;
+        thread.spawn(move || for_thread.serve(on_notice)).map_err(Error::os("start a thread"))?;
         Ok(shared)
     }
 
@@ -50,33 +41,17 @@ impl Shared {
         outcome
     }
 
-    /// Releases the lock, and only then runs what belongs to the user: dropping the owners of
-    /// frames, and hearing notices. Either may call back into the publisher.
+    /// Releases the lock, and only then drops the owners of frames, which may call back into the
+    /// publisher.
     pub fn unlock(&self, mut hub: MutexGuard<'_, Hub>) {
         self.audience_version.store(hub.lender.audience_version(), Ordering::Release);
-        if !hub.has_fallout() {
-            return;
+        if !hub.lender.fallout.notices.is_empty() {
+            hub.mailbox.bell.ring();
         }
-        let mut aftermath = hub.take_aftermath();
-        let listener = self.on_notice.as_ref();
-        let listener =
-            listener.filter(|_| !aftermath.fallout.notices.is_empty() && !hub.is_closed());
-        if listener.is_some() {
-            self.untold.lock().extend(aftermath.fallout.notices.drain(..));
-        }
-        drop(hub);
-        drop(aftermath);
-        listener.into_iter().for_each(|listener| self.tell(listener));
-    }
-
-    fn tell(&self, listener: &Listener) {
-        while let Some(turn) = self.telling.try_lock() {
-            let notice = self.untold.lock().pop_front();
-            notice.into_iter().for_each(listener);
-            drop(turn);
-            if self.untold.lock().is_empty() {
-                break;
-            }
+        if hub.has_spent() {
+            let spent = hub.take_spent();
+            drop(hub);
+            drop(spent);
         }
     }
 
@@ -84,7 +59,7 @@ impl Shared {
         self.with_hub(Hub::close);
     }
 
-    fn serve(&self) {
+    fn serve(&self, on_notice: Option<Listener>) {
         let mailbox = self.hub.lock().mailbox.clone();
         let mut ready = Vec::new();
         let mut deserted_since = None;
@@ -95,9 +70,14 @@ impl Shared {
                 && !hub.has_connections()
                 && (hub.sweep().is_none()
                     || deserted_since.get_or_insert_with(Instant::now).elapsed() > LAST_FENCE_TIME);
+            let notices = std::mem::take(&mut hub.lender.fallout.notices);
+            let listener = on_notice.as_ref().filter(|_| !hub.is_closed());
             // Memory goes back to its pool first, so that a woken publisher finds it there.
             self.unlock(hub);
             self.changed.notify_all();
+            if let Some(listener) = listener {
+                notices.into_iter().for_each(listener);
+            }
             if is_done {
                 return;
             }

@@ -34,6 +34,25 @@ pub fn a_subscriber_is_heard_when_a_steady_stream_pauses(scene: &Scene) -> Resul
     until("it has left", || producer.publisher.subscriber_count() == 0)
 }
 
+pub fn notices_never_come_on_the_thread_that_publishes(scene: &Scene) -> Result {
+    let (tell, threads) = mpsc::channel();
+    let mut producer = scene.producer_with(PublisherOptions {
+        on_notice: Some(Box::new(move |_| _ = tell.send(std::thread::current().id()))),
+        ..PublisherOptions::default()
+    })?;
+    let mut consumer = scene.remote_consumer("")?;
+    pass(&mut producer, &mut consumer, 20)?;
+    producer.publish(1)?;
+    consumer.ask("hold")?;
+    consumer.ask("leave")?;
+    // In a steady stream, this call is the one that reads of the leaving.
+    producer.publish(1)?;
+    for _joined_and_left in 0..2 {
+        assert_ne!(threads.recv_timeout(LIMIT)?, std::thread::current().id());
+    }
+    Ok(())
+}
+
 pub fn a_frozen_or_killed_subscriber_costs_the_others_nothing(scene: &Scene) -> Result {
     let mut producer = scene.producer(Delivery::Latest)?;
     let mut victim = scene.remote_consumer("window=4 patience-ms=0")?;
