@@ -34,29 +34,45 @@ fn latency(sink: &gst_base::BaseSink) -> Duration {
 /// The moment that a timestamp stands for. That is its running time, as long as the pipeline keeps
 /// to its clock. When it runs ahead or has fallen behind, the present has to do.
 pub fn origin(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
+    let age = Duration::from_nanos(age(sink, timestamp)?);
+    Some(cudaipc::now().saturating_sub(age.min(latency(sink) + LATENESS)))
+}
+
+/// The nanoseconds since a timestamp was due.
+fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<u64> {
     let due = sink.segment().downcast_ref::<ClockTime>()?.to_running_time(timestamp)?;
     let due = due.nseconds().saturating_add_signed(sink.ts_offset());
-    let age = Duration::from_nanos(sink.current_running_time()?.nseconds().saturating_sub(due));
-    Some(cudaipc::now().saturating_sub(age.min(latency(sink) + LATENESS)))
+    Some(sink.current_running_time()?.nseconds().saturating_sub(due))
 }
 
 /// The time that a stream which is not live has lost by waiting for its first subscribers. Without
 /// making up for it, the sink would send that much of the stream in one burst.
-#[derive(Default)]
-pub struct Delay(i64);
+pub struct Delay {
+    is_due: bool,
+    /// What has been added to the sink's `ts-offset`.
+    added: i64,
+}
 
 impl Delay {
-    pub fn begin(&mut self, sink: &gst_base::BaseSink) {
-        let mut query = gst::query::Latency::new();
-        let is_live = sink.sink_pad().peer_query(&mut query) && query.result().0;
-        if !is_live && sink.current_state() == gst::State::Playing {
-            self.0 = sink.current_running_time().map_or(0, |lost| lost.nseconds() as i64);
-            sink.set_ts_offset(sink.ts_offset().saturating_add(self.0));
+    pub fn new(waits: bool) -> Self {
+        Self { is_due: waits, added: 0 }
+    }
+
+    /// Has the stream go on from now, if `buffer` is the first after the wait, and tells whether it is.
+    pub fn make_up(&mut self, sink: &gst_base::BaseSink, buffer: &gst::BufferRef) -> bool {
+        if !std::mem::take(&mut self.is_due) {
+            return false;
         }
+        let mut query = gst::query::Latency::new();
+        if !(sink.sink_pad().peer_query(&mut query) && query.result().0) {
+            self.added = buffer.pts().and_then(|pts| age(sink, pts)).unwrap_or(0) as i64;
+            sink.set_ts_offset(sink.ts_offset().saturating_add(self.added));
+        }
+        true
     }
 
     /// For when the running time starts again.
     pub fn end(&mut self, sink: &gst_base::BaseSink) {
-        sink.set_ts_offset(sink.ts_offset().saturating_sub(std::mem::take(&mut self.0)));
+        sink.set_ts_offset(sink.ts_offset().saturating_sub(std::mem::take(&mut self.added)));
     }
 }

@@ -12,7 +12,7 @@ use super::clock::{self, Delay};
 use super::intake::Intake;
 use super::negotiation::{Negotiation, Restriction};
 use super::settings::Settings;
-use super::waits::{self, Waits};
+use super::waits::{self, Waits, is_only_sink};
 use super::{CAT, report};
 use crate::bus::{Error, LeftBehind, Result};
 use crate::caps::{self, Picture};
@@ -79,8 +79,8 @@ impl CudaIpcSink {
             picture: None,
             negotiation: Negotiation::new(self.restriction.clone(), settings.renegotiate),
             awaited: settings.wait_for_subscribers as usize,
+            delay: Delay::new(settings.wait_for_subscribers > 0),
             intake: Intake::new(self.obj().upcast_ref(), settings),
-            delay: Delay::default(),
         });
         Ok(())
     }
@@ -102,7 +102,6 @@ impl CudaIpcSink {
             publisher.wait_for_subscribers(awaited, None)?;
             self.with_state(|state| {
                 state.awaited = 0;
-                state.delay.begin(self.obj().upcast_ref());
                 Ok(())
             })?;
         }
@@ -110,13 +109,15 @@ impl CudaIpcSink {
     }
 
     /// Waits for the first subscribers before upstream chooses its caps, so that even the first
-    /// frame can be made as they want it.
+    /// frame can be made as they want it. Beside other sinks that wait is left to the first buffer:
+    /// behind a `tee`, they could not preroll until it had ended.
     fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
         let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
         if self.with_state(|state| Ok(state.picture.is_some()))? {
             return Ok(());
         }
-        if self.with_state(|state| Ok(state.awaited))? > 0 {
+        if self.with_state(|state| Ok(state.awaited))? > 0 && is_only_sink(self.obj().upcast_ref())
+        {
             let wait = || self.await_subscribers(&publisher);
             self.waits.before_preroll(self.obj().upcast_ref(), wait)?;
         }
@@ -133,6 +134,10 @@ impl CudaIpcSink {
         let (sink, publisher) = (self.obj(), self.publisher()?);
         self.await_subscribers(&publisher)?;
         publisher.wait_for_room(None)?;
+        if self.with_state(|state| Ok(state.delay.make_up(sink.upcast_ref(), buffer)))? {
+            // The pipeline may have asked while upstream had no caps, and so no answer.
+            let _ = sink.post_message(gst::message::Latency::builder().src(&*sink).build());
+        }
         let frame = self.with_state(|state| {
             let picture = state.picture.as_mut().ok_or(gst::FlowError::NotNegotiated)?;
             state.negotiation.review(&publisher, sink.sink_pad(), &picture.caps);

@@ -96,3 +96,13 @@ pub unsafe fn preroll(sink: &BaseSink) -> Result<gst::FlowSuccess, gst::FlowErro
         glib::translate::try_from_glib(flow)
     }
 }
+
+/// Whether no other element of the whole pipeline has to preroll.
+pub fn is_only_sink(sink: &gst::Element) -> bool {
+    let top = std::iter::successors(sink.parent(), |it| it.parent()).last();
+    let Some(pipeline) = top.and_downcast::<gst::Bin>() else { return true };
+    let is_other_sink = |it: gst::Element| {
+        it != *sink && !it.is::<gst::Bin>() && it.element_flags().contains(gst::ElementFlags::SINK)
+    };
+    pipeline.iterate_recurse().find(is_other_sink).is_none()
+}

@@ -271,20 +271,3 @@ fn ctrl_c_ends_either_end_whatever_the_other_does() {
         assert_eq!(is_gone(&socket), !freezes_producer);
     }
 }
-
-#[test]
-fn a_producer_behind_decodebin_exits_after_waiting_for_its_subscriber() {
-    let (socket, directory) = (Socket::new(), tempfile::tempdir().unwrap());
-    let clip = directory.path().join("clip.mkv").display().to_string();
-    let frames = "videotestsrc num-buffers=5 ! video/x-raw,format=I420";
-    Remote::launch(&format!("{frames} ! matroskamux ! filesink location={clip}")).finish();
-    for _ in 0..5 {
-        let consumer = Memory::Host.consume(&socket, "");
-        Remote::launch(&format!(
-            "filesrc location={clip} ! decodebin ! {}",
-            socket.lossless_sink()
-        ))
-        .finish();
-        assert_eq!(consumer.samples().len(), 5);
-    }
-}

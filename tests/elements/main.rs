@@ -18,3 +18,4 @@ mod nvmm;
 mod pictures;
 mod support;
 mod time;
+mod waiting;

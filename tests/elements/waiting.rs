@@ -1,0 +1,77 @@
+//! `wait-for-subscribers` holds the stream back, and changes nothing else about the pipeline.
+
+use gst::ClockTime;
+use gst_base::prelude::*;
+
+use crate::support::{Local, Memory, Remote, Socket, until};
+
+/// With and without another sink, which decides when ours waits.
+const BRANCHES: [&str; 3] = [
+    "SINK",
+    "tee name=t t. ! queue ! SINK t. ! queue ! fakesink",
+    "tee name=t t. ! queue ! videoconvert ! fakesink t. ! queue ! SINK",
+];
+
+/// How long a producer waits before its subscriber comes.
+const WAIT: ClockTime = ClockTime::from_mseconds(200);
+
+/// A producer that plays, and has waited for a while.
+fn waiting(socket: &Socket, camera: &str, branches: &str) -> (Local, gst_base::BaseSink) {
+    let branches = branches.replace("SINK", &format!("{} sync=true", socket.lossless_sink()));
+    let producer = Local::new(&format!("{} ! {branches}", Memory::Host.camera(camera)));
+    producer.reach(gst::State::Playing);
+    until("time has passed", || producer.pipeline.current_running_time() > Some(WAIT));
+    let sink = producer.element("sink").downcast().unwrap();
+    (producer, sink)
+}
+
+#[test]
+fn a_recorded_stream_arrives_whole_and_starts_from_when_its_subscriber_came() {
+    for branches in BRANCHES {
+        let socket = Socket::new();
+        let (producer, sink) = waiting(&socket, "num-buffers=5", branches);
+        assert_eq!(Memory::Host.consume(&socket, "").samples().len(), 5, "{branches}");
+        producer.await_eos();
+        assert!(sink.ts_offset() >= WAIT.nseconds() as i64, "{branches}");
+    }
+}
+
+#[test]
+fn a_live_stream_is_not_delayed_and_has_its_latency() {
+    for branches in BRANCHES {
+        let socket = Socket::new();
+        let (producer, sink) = waiting(&socket, "is-live=true", branches);
+        let _consumer = Memory::Host.consume(&socket, "");
+        producer.await_stat("sink", "sent", 1);
+        assert_eq!(sink.ts_offset(), 0, "{branches}");
+        until("the latency is at least a frame", || sink.latency().mseconds() >= 20);
+    }
+}
+
+#[test]
+fn two_sinks_behind_a_tee_each_wait_for_their_own() {
+    let sockets = [Socket::new(), Socket::new()];
+    let other = format!("rscudaipcsink address={} wait-for-subscribers=1", sockets[1]);
+    let branches = format!("tee name=t t. ! queue ! SINK t. ! queue ! {other} delivery=lossless");
+    let _producer = waiting(&sockets[0], "num-buffers=5", &branches);
+    for socket in &sockets {
+        assert_eq!(Memory::Host.consume(socket, "").samples().len(), 5);
+    }
+}
+
+#[test]
+fn a_producer_behind_decodebin_exits_after_waiting_for_its_subscriber() {
+    let (socket, directory) = (Socket::new(), tempfile::tempdir().unwrap());
+    let clip = directory.path().join("clip.mkv").display().to_string();
+    let frames = "videotestsrc num-buffers=5 ! video/x-raw,format=I420";
+    Remote::launch(&format!("{frames} ! matroskamux ! filesink location={clip}")).finish();
+    for _ in 0..5 {
+        let consumer = Memory::Host.consume(&socket, "");
+        Remote::launch(&format!(
+            "filesrc location={clip} ! decodebin ! {}",
+            socket.lossless_sink()
+        ))
+        .finish();
+        assert_eq!(consumer.samples().len(), 5);
+    }
+}
