@@ -1,7 +1,7 @@
 //! Caps negotiation across the socket.
 //!
-//! Upstream is asked to change only while no subscriber can use the present caps. Otherwise one
-//! that cannot is refused, so that a newcomer never changes the stream of others.
+//! Upstream is asked to change only while no earlier subscriber uses the present caps. Otherwise one
+//! that cannot is refused, so that a newcomer never changes or breaks the stream of others.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -77,6 +77,8 @@ pub struct Negotiation {
     may_renegotiate: bool,
     /// The audience and the caps that were last found to agree.
     settled: Option<(u64, gst::Caps)>,
+    /// The newest subscriber of that audience. Ids count up.
+    last_served: u64,
     /// Since when, and for how many frames, upstream has not followed.
     waiting: Option<(Instant, u32)>,
     /// Upstream was made to change for subscribers' sake.
@@ -86,17 +88,26 @@ pub struct Negotiation {
 impl Negotiation {
     pub fn new(restriction: Restriction, may_renegotiate: bool) -> Self {
         restriction.set(None);
-        Self { restriction, may_renegotiate, settled: None, waiting: None, has_changed_caps: false }
+        Self {
+            restriction,
+            may_renegotiate,
+            settled: None,
+            last_served: 0,
+            waiting: None,
+            has_changed_caps: false,
+        }
     }
 
     /// Puts what the subscribers accept first, for an upstream that has yet to choose.
-    pub fn suggest(&self, publisher: &Publisher) {
+    pub fn suggest(&mut self, publisher: &Publisher) {
         let audience = publisher.audience();
         let in_any_memory =
             |accepts: &str| Feature::ALL.map(|it| wish(accepts, it)).into_iter().collect();
         let wishes =
             audience.iter().filter_map(|(peer, it)| Some((peer, in_any_memory(it.as_ref()?))));
-        self.restriction.set(Wish::common_to(wishes, false).filter(|_| self.may_renegotiate));
+        let wish = Wish::common_to(wishes, false).filter(|_| self.may_renegotiate);
+        self.has_changed_caps |= wish.is_some();
+        self.restriction.set(wish);
     }
 
     /// Answers the subscribers that cannot use `current`.
@@ -123,13 +134,17 @@ impl Negotiation {
             .map(|(peer, accepts)| (peer, accepts, wish(accepts, Feature::of(current))))
             .filter(|(.., wish)| !current.can_intersect(wish))
             .collect();
-        if unserved.is_empty() {
+        let Some((first, ..)) = unserved.first() else {
             (self.settled, self.waiting) = (Some((version, current.clone())), None);
+            self.last_served = audience.last().map_or(0, |(peer, _)| peer.id);
             return;
-        }
+        };
+        let keeps_caps = |(peer, _): &(Peer, _)| {
+            peer.id <= first.id.max(self.last_served) && unserved.iter().all(|(it, ..)| *it != peer)
+        };
         let outcome = if !self.may_renegotiate {
             Err("the sink has renegotiate=false")
-        } else if unserved.len() < audience.len() {
+        } else if audience.iter().any(keeps_caps) {
             Err("the caps cannot change while there are other subscribers")
         } else {
             self.renegotiate(pad, unserved.iter().map(|(peer, _, wish)| (*peer, wish.clone())))

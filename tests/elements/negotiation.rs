@@ -69,14 +69,45 @@ on_host_and_gpu!(
     }
 
     fn the_stream_goes_back_to_its_own_caps_when_its_subscriber_leaves(memory: Memory) {
+        let upstream = converter(memory, "is-live=true");
+        let uncut = memory.play(&format!("{upstream} ! {KEEP}"));
+        let own = uncut.pull().unwrap().caps_owned();
+        for awaited in [0, 1] {
+            let socket = Socket::new();
+            let sink = format!("{} wait-for-subscribers={awaited}", socket.sink());
+            let producer = memory.play(&format!("{upstream} ! {sink}"));
+            let caps = || producer.element("sink").static_pad("sink").unwrap().current_caps();
+            producer.await_stat("sink", "sent", 1 - awaited);
+            assert_eq!(width(&wanting(memory, &socket, WISH).pull().unwrap()), 96);
+            until("the caps are its own", || caps() == own);
+        }
+    }
+
+    fn a_newcomer_does_not_spoil_a_change_that_an_earlier_subscriber_waits_for(memory: Memory) {
+        let socket = Socket::new();
+        let sink = format!("{} sync=false async=false", socket.sink());
+        let upstream = format!("videoconvert name=in ! videoscale ! {}", memory.upload());
+        let feed = Feed::bare(memory.pipeline(&format!("{upstream} ! {sink}"))).begun(SMALL);
+        let first = wanting(memory, &socket, WISH);
+        feed.local.await_subscribers(1);
+        let _newcomer = memory.consume(&socket, "");
+        feed.local.await_subscribers(2);
+        feed.send(0..3);
+        assert_eq!(width(&first.pull().unwrap()), 96);
+    }
+
+    fn a_subscriber_that_changes_its_mind_does_not_change_a_later_ones_stream(memory: Memory) {
         let socket = Socket::new();
         let producer =
             memory.play(&format!("{} ! {}", converter(memory, "is-live=true"), socket.sink()));
-        let caps = || producer.element("sink").static_pad("sink").unwrap().current_caps();
-        producer.await_stat("sink", "sent", 1);
-        let own = caps();
-        assert_eq!(width(&wanting(memory, &socket, WISH).pull().unwrap()), 96);
-        until("the caps are as before", || caps() == own);
+        let first = wanting(memory, &socket, "width=64");
+        first.await_stat("source", "received", 1);
+        let later = memory.consume(&socket, "");
+        later.await_stat("source", "received", 3);
+        let caps: gst::Caps = format!("{},width=128", memory.caps()).parse().unwrap();
+        first.element("filter").set_property("caps", caps);
+        assert_mentions(&first.error(), &["other subscribers"]);
+        assert_eq!(producer.errors(), [""; 0]);
     }
 
     fn a_consumer_may_change_its_mind_in_mid_stream(memory: Memory) {
