@@ -42,7 +42,8 @@ impl PixelFormat {
         Self::all().iter().find(|format| format.name == name)
     }
 
-    /// Every known format. They include all that nvcodec has.
+    /// Every known format. They include all that nvcodec has, and what `videotestsrc` makes when
+    /// left to itself.
     pub fn all() -> &'static [Self] {
         FORMATS
     }
@@ -85,7 +86,7 @@ const FORMATS: &[PixelFormat] = formats! {
     GRAY16_LE => [full(1, 2)],
     RGB BGR => [full(3, 1)],
     RGBA BGRA ARGB ABGR RGBx BGRx xRGB xBGR VUYA AYUV => [full(4, 1)],
-    ARGB64 RGBA64_LE => [full(4, 2)],
+    ARGB64 ABGR64_LE RGBA64_LE => [full(4, 2)],
     RGB10A2_LE BGR10A2_LE => [full(1, 4)],
     YUY2 UYVY YVYU => [PlaneShape { group: 2, ..full(2, 1) }],
     NV12 NV21 => semi_planar(1, (2, 2)),
@@ -99,4 +100,5 @@ const FORMATS: &[PixelFormat] = formats! {
     Y444 RGBP BGRP GBR => planar(1, (1, 1)),
     Y444_10LE Y444_12LE Y444_16LE GBR_10LE GBR_12LE GBR_16LE => planar(2, (1, 1)),
     GBRA => [full(1, 1); 4],
+    A444_16LE => [full(1, 2); 4],
 };

@@ -59,8 +59,9 @@ fn expect_the_bars(cases: &[(&str, u32, Option<&str>)]) {
 #[test]
 fn every_pixel_format_with_colour_comes_out_as_gstreamer_drew_it() {
     let names = PixelFormat::all().iter().map(|format| format.name);
-    // GStreamer has GBR_16LE only from 1.24.
-    let names = names.filter(|name| !name.starts_with("GRAY") && *name != "GBR_16LE");
+    let from_gstreamer_1_24 = ["GBR_16LE", "A444_16LE"];
+    let names =
+        names.filter(|name| !name.starts_with("GRAY") && !from_gstreamer_1_24.contains(name));
     let cases = names.map(|name| (name, 16, None));
     expect_the_bars(&cases.collect::<Vec<_>>());
 }
