@@ -1,22 +1,10 @@
-//! This process: its identity, and background threads that survive `fork` and `exit`.
+//! Background threads that survive `fork` and `exit`.
 
-use std::hash::{BuildHasher, RandomState};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-
-/// A number that tells this process from every other, in any PID namespace.
-pub(crate) fn process_token() -> u64 {
-    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    SEED.hash_one(std::process::id())
-}
-
-/// The name that `ps` shows for this process.
-pub(crate) fn process_name() -> String {
-    std::fs::read_to_string("/proc/self/comm").unwrap_or_default().trim_end().into()
-}
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// Read-locked by every worker that is in the middle of a job.
