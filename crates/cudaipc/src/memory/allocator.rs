@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::storage::{IdleOnDrop, Memory, Storage};
 use super::{Handle, import};
 use crate::cuda::{Allocation, Context, Virtual};
-use crate::os::{self, Pages, Protection};
+use crate::os::{self, Pages, Protection, whole_pages};
 use crate::{Content, Error, Format, Layout, MemoryKind, Region, Result, limits};
 
 /// Allocates regions of one kind that is known to work here.
@@ -131,10 +131,6 @@ impl Allocator {
         }
         Ok(Region::new(Memory::new(storage), handle, self.context().cloned()).indexed())
     }
-}
-
-fn whole_pages(len: usize) -> usize {
-    len.next_multiple_of(rustix::param::page_size())
 }
 
 /// Read-only, if a subscriber with this driver could register such pages.

@@ -1,6 +1,7 @@
 //! Where a publisher listens.
 
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -22,6 +23,17 @@ impl Address {
     /// The socket's file, unless the address is abstract.
     pub fn path(&self) -> Option<&Path> {
         (!self.0.starts_with('@')).then(|| Path::new(&self.0))
+    }
+
+    /// Tells the file that is there from any that replaces it. Inodes alone repeat.
+    pub(crate) fn socket_file(&self) -> Option<u64> {
+        let file = self.path()?.metadata().ok()?;
+        Some(file.ino() ^ ((file.mtime() as u64) << 30) ^ file.mtime_nsec() as u64)
+    }
+
+    /// Whether it is a path with nothing there.
+    pub(crate) fn lacks_its_file(&self) -> bool {
+        self.path().is_some_and(|path| !path.exists())
     }
 
     pub(crate) fn to_socket_address(&self) -> Result<SocketAddrUnix> {

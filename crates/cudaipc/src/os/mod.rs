@@ -19,7 +19,7 @@ pub use clock::now;
 pub(crate) use access::{Credentials, is_neighbour};
 pub(crate) use descriptors::make_room_after;
 pub(crate) use listener::Listener;
-pub(crate) use pages::{Pages, Protection};
+pub(crate) use pages::{Pages, Protection, whole_pages};
 pub(crate) use process::{process_name, process_token};
 pub(crate) use socket::{Received, Socket};
 pub(crate) use wait::{Bell, Interest, Poller, nap, wait, watch};

@@ -100,6 +100,11 @@ impl Drop for Pages {
     }
 }
 
+/// `len`, rounded up to the size of a page.
+pub(crate) fn whole_pages(len: usize) -> usize {
+    len.next_multiple_of(rustix::param::page_size())
+}
+
 fn reopen_read_only(file: &OwnedFd) -> Result<OwnedFd, Errno> {
     // Without write permission on the file, another user cannot reopen it for writing in turn.
     fs::fchmod(file, Mode::RUSR)?;

@@ -4,7 +4,6 @@ mod link;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -55,12 +54,6 @@ pub(super) struct Session {
     nap: Option<Duration>,
 }
 
-/// Tells the file at an address from any that replaces it. Inodes alone repeat.
-fn socket_file(address: &Address) -> Option<u64> {
-    let file = address.path()?.metadata().ok()?;
-    Some(file.ino() ^ ((file.mtime() as u64) << 30) ^ file.mtime_nsec() as u64)
-}
-
 impl Session {
     /// `start` is what has already been read from the socket.
     pub fn new(socket: Arc<Socket>, start: &[u8], address: &Address) -> Self {
@@ -72,7 +65,7 @@ impl Session {
             descriptors: VecDeque::new(),
             address: address.clone(),
             pid: None,
-            socket_file: socket_file(address),
+            socket_file: address.socket_file(),
             context: None,
             regions: 0,
             full_window: FullWindow::default(),
@@ -106,7 +99,7 @@ impl Session {
             Phase::Open(link) => return self.converse(&link.clone(), options, stats),
             Phase::Suspected(..) => self.nap = Some(DYING_NAP),
             Phase::HungUp(_) if self.pid.is_none() => return Ok(Polled::Lost(Loss::Crashed)),
-            Phase::HungUp(_) if self.address.path().is_some_and(|path| !path.exists()) => {
+            Phase::HungUp(_) if self.address.lacks_its_file() => {
                 return Ok(self.end());
             }
             Phase::HungUp(at) if os::now() - *at >= STOP_TIME => {
@@ -121,7 +114,7 @@ impl Session {
     }
 
     fn is_still_there(&self) -> bool {
-        self.socket_file.is_some() && socket_file(&self.address) == self.socket_file
+        self.socket_file.is_some() && self.address.socket_file() == self.socket_file
     }
 
     /// Lets go of the link at once, since the sink cannot stop until that closes.
