@@ -4,6 +4,7 @@
 //! between the two. Every wait here has a time limit and releases the GIL; Python repeats it, and so
 //! sees signals.
 
+mod arguments;
 mod array;
 mod block;
 mod buffer;
@@ -14,6 +15,7 @@ mod local;
 mod metas;
 mod private;
 mod publisher;
+mod shape;
 mod source;
 mod subscriber;
 mod transfer;
@@ -26,7 +28,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("DEFAULT_ADDRESS", cudaipc::Address::DEFAULT)?;
     module.add("Buffer", buffer::base_class(module.py())?)?;
     module.add_class::<block::Block>()?;
-    module.add_class::<block::Shape>()?;
+    module.add_class::<shape::Shape>()?;
     module.add_class::<source::Source>()?;
     module.add_class::<publisher::Publisher>()?;
     module.add_class::<subscriber::Details>()?;

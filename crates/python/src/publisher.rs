@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::block::{Block, Shape};
+use crate::arguments::{delivery_named, seconds};
+use crate::block::Block;
 use crate::errors::{Result, invalid};
 use crate::gpu::{self, OwnStreams};
 use crate::local::Local;
 use crate::metas;
+use crate::shape::Shape;
 use crate::source::{self, Source};
-use crate::subscriber::{delivery_named, seconds};
 use crate::transfer::transfer;
 
 /// How many frames the caller may be ahead of the GPU. Each holds a region.

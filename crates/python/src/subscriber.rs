@@ -4,31 +4,18 @@ use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudaipc::{
-    Accepts, Delivery, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing,
-};
+use cudaipc::{Accepts, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing};
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::arguments::{delivery_named, seconds};
 use crate::block::Block;
-use crate::errors::{Result, invalid};
+use crate::errors::Result;
 use crate::gpu::{self, UserStreams};
 use crate::local::Local;
 use crate::metas;
-
-pub fn delivery_named(name: &str) -> Result<Delivery> {
-    let mut all = [Delivery::Latest, Delivery::Lossless].into_iter();
-    all.find(|delivery| delivery.to_string() == name).ok_or_else(|| {
-        invalid(format!("delivery must be \"latest\" or \"lossless\", not {name:?}"))
-    })
-}
-
-/// Python has checked that the time is not negative.
-pub fn seconds(time: f64) -> Duration {
-    Duration::try_from_secs_f64(time.min(u32::MAX.into())).unwrap_or_default()
-}
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
