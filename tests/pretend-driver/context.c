@@ -3,7 +3,6 @@
 
 enum { MAX_DEPTH = 64 };
 static Context primary, *contexts = &primary;
-static int primary_references;
 static _Thread_local Context *stack[MAX_DEPTH];
 static _Thread_local int depth;
 
@@ -32,18 +31,8 @@ static void destroy(Context *context) {
 API cuDevicePrimaryCtxRetain(Context **context, int device) {
     ENTER(NEEDS_INIT);
     REQUIRE(device == 0, INVALID_DEVICE);
-    primary_references++;
     primary.alive = true;
     *context = &primary;
-    return SUCCESS;
-}
-
-API cuDevicePrimaryCtxRelease_v2(int device) {
-    ENTER(NEEDS_INIT);
-    REQUIRE(device == 0, INVALID_DEVICE);
-    REQUIRE(primary_references > 0, INVALID_CONTEXT);
-    if (primary_references == 1) drain(&primary); /* Another thread may retain it meanwhile. */
-    if (--primary_references == 0) destroy(&primary);
     return SUCCESS;
 }
 

@@ -1,14 +1,13 @@
-/* Work that touches memory: copies, fills, and words written or awaited by a stream. Addresses
+/* Work that touches memory: copies, fills, and words written by a stream. Addresses
  * are checked on submission, so a bad one fails the call and leaves the context usable. */
 #include "driver.h"
 #include <stdatomic.h>
-#include <time.h>
 
 typedef struct { size_t x, y; int type; char *host, *device; void *array; size_t pitch; } Side;
 typedef struct { Side from, to; size_t width, height; } Copy2D; /* CUDA_MEMCPY2D */
 
 typedef struct { char *bytes; size_t pitch; bool on_device, pageable; } Place;
-typedef struct { Place from, to; size_t width, height; uint32_t value, comparison; } Job;
+typedef struct { Place from, to; size_t width, height; uint32_t value; } Job;
 
 static Side linear(int type, char *pointer) { return (Side){.type = type, .host = pointer, .device = pointer}; }
 
@@ -115,34 +114,10 @@ static void run_write(void *data) {
     free(job);
 }
 
-static bool is_satisfied(const Job *job) {
-    enum { GEQ, EQ, AND, NOR };
-    uint32_t word = atomic_load((_Atomic uint32_t *)job->from.bytes);
-    switch (job->comparison) {
-        case GEQ: return (int32_t)(word - job->value) >= 0;
-        case EQ: return word == job->value;
-        case AND: return word & job->value;
-        default: return ~(word | job->value);
-    }
-}
-
-static void run_wait(void *data) {
-    while (!is_satisfied(data)) nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    free(data);
-}
-
 API cuStreamWriteValue32_v2(Stream *stream, char *pointer, uint32_t value, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     Job job = {.value = value};
     REQUIRE((uintptr_t)pointer % 4 == 0 && flags <= 1, INVALID_VALUE);
     TRY(locate(&job.to, linear(DEVICE, pointer), 4, 1, READ_WRITE));
     return submit_job(stream, run_write, job, false);
-}
-
-API cuStreamWaitValue32_v2(Stream *stream, char *pointer, uint32_t value, unsigned flags) {
-    ENTER(NEEDS_CONTEXT);
-    Job job = {.value = value, .comparison = flags & 3};
-    REQUIRE((uintptr_t)pointer % 4 == 0, INVALID_VALUE);
-    TRY(locate(&job.from, linear(DEVICE, pointer), 4, 1, READ));
-    return submit_job(stream, run_wait, job, false);
 }

@@ -42,7 +42,7 @@ impl From<Error> for Failure {
 }
 
 /// The core's remedies name the elements' properties, which are arguments here.
-pub fn in_our_words(message: &str) -> String {
+fn in_our_words(message: &str) -> String {
     message.replace("trusted-users", "trusted_users").replace("cuda-device-id", "device")
 }
 

@@ -13,7 +13,6 @@ use crate::errors::Result;
 use crate::local::Local;
 
 /// One stream of ours for each GPU, in its primary context.
-#[derive(Default)]
 pub struct OwnStreams(Mutex<Vec<Stream>>);
 
 impl OwnStreams {
