@@ -3,7 +3,7 @@
 //! Each kind of plain value has a natural GType. A field of any other type is sent as
 //! [`Value::Typed`], so that it comes back equal.
 
-use cudaipc::Value;
+use cudaipc::{Value, limits};
 use glib::{Type, prelude::*};
 
 use super::fields::{Fields, FromPlain, or_null};
@@ -12,7 +12,6 @@ use crate::text::{self, MAX_FIELDS};
 
 /// Lists and structures within each other. With their type names they stay within the wire's depth.
 const MAX_SENT_DEPTH: usize = 8;
-const MAX_RECEIVED_DEPTH: usize = 32;
 
 /// A structure's type name is this, then the structure's name.
 const STRUCTURE: &str = "GstStructure:";
@@ -122,7 +121,7 @@ fn set_field(
 }
 
 pub fn from_plain(value: &Value, depth: usize) -> Option<glib::Value> {
-    if depth > MAX_RECEIVED_DEPTH {
+    if depth > limits::META_DEPTH {
         return None;
     }
     Some(match value {
