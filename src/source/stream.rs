@@ -45,9 +45,9 @@ pub struct Stream {
     pub downstream: Downstream,
     io_mode: IoMode,
     device: Option<Device>,
-    /// `None` when downstream has to be asked again.
+    /// `None` until downstream has been asked.
     offers: Option<Offers>,
-    /// With whether it is for frames on a GPU.
+    /// With the context of the frames that it is for, unless they are in host memory.
     output: Option<(Output, Option<Context>)>,
     timeline: Timeline,
     /// An item that was received ahead of its turn.

@@ -28,7 +28,8 @@ pub const SUBSCRIBERS: usize = 256;
 pub const HANDSHAKES: usize = 64;
 /// How long a new connection may stay silent.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// The most events that wait for one subscriber, and the most sticky events of a stream.
+/// The most events that wait for one subscriber. A stream may have half as many sticky events.
 pub const QUEUED_EVENTS: usize = 1024;
-/// The most bytes of messages that wait for one subscriber, at either end.
+/// The most bytes of messages that wait for one subscriber, at either end. A stream's sticky events
+/// may take half as many.
 pub const QUEUED_BYTES: usize = 64 << 20;

@@ -127,7 +127,7 @@ pub fn receive<'py>(
     let Some((index, item)) = py.detach(|| next_item(&subscribers, seconds(timeout)))? else {
         return Ok(None);
     };
-    let (kind, value) = match item {
+    let (level, value) = match item {
         Item::Frame(frame) => (None, hand_over(py, frame, subscribers[index])?),
         Item::End => (None, py.None().into_bound(py)),
         Item::Event(event) => (Some("debug"), format!("{event:?}").into_bound_py_any(py)?),
@@ -139,7 +139,7 @@ pub fn receive<'py>(
             )
         }
     };
-    Ok(Some((index, kind, value)))
+    Ok(Some((index, level, value)))
 }
 
 fn next_item(subscribers: &[&Subscriber], timeout: Duration) -> Result<Option<(usize, Item)>> {

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use crate::{Error, Format, PixelFormat, Result, format, limits, printable};
 
-/// The formats that a subscriber can use. If it is a publisher's only one, that may change to suit.
+/// The formats that a subscriber can use. A publisher that
+/// [negotiates](crate::PublisherOptions::negotiates) may change to suit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Accepts {
     /// Whatever is published.

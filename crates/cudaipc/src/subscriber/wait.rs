@@ -67,8 +67,8 @@ impl Subscriber {
                 }
             }
         };
-        if let (Some(search), Some(patience)) = (&self.search, self.options.connection_timeout) {
-            let left = patience.saturating_sub(now - search.since);
+        if let (Some(search), Some(limit)) = (&self.search, self.options.connection_timeout) {
+            let left = limit.saturating_sub(now - search.since);
             wait.timeout = Some(wait.timeout.map_or(left, |timeout| timeout.min(left)));
         }
         wait
