@@ -4,31 +4,18 @@ use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudaipc::{
-    Accepts, Delivery, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing,
-};
+use cudaipc::{Accepts, Error, Frame, Item, Meta, SubscriberNotice, SubscriberOptions, Timing};
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::arguments::{delivery_named, seconds};
 use crate::block::Block;
-use crate::errors::{Result, invalid};
+use crate::errors::Result;
 use crate::gpu::{self, UserStreams};
 use crate::local::Local;
 use crate::metas;
-
-pub fn delivery_named(name: &str) -> Result<Delivery> {
-    let mut all = [Delivery::Latest, Delivery::Lossless].into_iter();
-    all.find(|delivery| delivery.to_string() == name).ok_or_else(|| {
-        invalid(format!("delivery must be \"latest\" or \"lossless\", not {name:?}"))
-    })
-}
-
-/// Python has checked that the time is not negative.
-pub fn seconds(time: f64) -> Duration {
-    Duration::try_from_secs_f64(time.min(u32::MAX.into())).unwrap_or_default()
-}
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -140,7 +127,7 @@ pub fn receive<'py>(
     let Some((index, item)) = py.detach(|| next_item(&subscribers, seconds(timeout)))? else {
         return Ok(None);
     };
-    let (kind, value) = match item {
+    let (level, value) = match item {
         Item::Frame(frame) => (None, hand_over(py, frame, subscribers[index])?),
         Item::End => (None, py.None().into_bound(py)),
         Item::Event(event) => (Some("debug"), format!("{event:?}").into_bound_py_any(py)?),
@@ -152,7 +139,7 @@ pub fn receive<'py>(
             )
         }
     };
-    Ok(Some((index, kind, value)))
+    Ok(Some((index, level, value)))
 }
 
 fn next_item(subscribers: &[&Subscriber], timeout: Duration) -> Result<Option<(usize, Item)>> {
