@@ -55,11 +55,13 @@ lint: $(VENV)/ready ## Check formatting, lints and types
 	@scripts/need build lint
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	cp Cargo.lock fuzz/
+	cd fuzz && cargo fmt --check && RUSTFLAGS="--cfg fuzzing" cargo clippy -- -D warnings
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/mypy scripts meson-pipelines
-	grep -rlIE '^#!/.*sh$$' .ci scripts meson-pipelines | xargs shellcheck --external-sources
+	grep -rlIE '^#!/.*sh$$' .ci scripts meson-pipelines fuzz/*.sh tests | xargs shellcheck --external-sources
 
 bench soak: build ## Run the benchmark or the soak test, with ARGS
 	@scripts/need run
