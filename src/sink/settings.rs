@@ -81,7 +81,9 @@ impl Settings {
                 .build(),
             glib::ParamSpecBoolean::builder("renegotiate")
                 .nick("Renegotiate")
-                .blurb("Ask upstream for other caps when the only subscriber needs them")
+                .blurb(
+                    "Ask upstream for other caps when no earlier subscriber uses the present ones",
+                )
                 .default_value(default.renegotiate)
                 .mutable_ready()
                 .build(),

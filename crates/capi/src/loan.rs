@@ -259,7 +259,7 @@ pub unsafe extern "C" fn cudaipc_publisher_send(
         let copied = draft.lease.copy_from(&from, draft.format.extents(), stream);
         upload.iter().try_for_each(Stream::synchronize)?;
         if copied.is_ok() {
-            publisher.publisher.count_copy("cudaipc_publisher_send copies; a loan does not");
+            publisher.publisher.count_copy("send");
         }
         draft.publish(publisher, copied.map(|()| extras))
     })

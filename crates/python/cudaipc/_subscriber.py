@@ -24,7 +24,7 @@ class SubscriberStats:
     received: int
     dropped: int
     copies: dict[str, int]
-    """Copies by reason: ``"requested"``, or ``"window"`` while too many frames were kept."""
+    """Copies by reason: ``"requested"``, or ``"window-full"`` while many frames were kept."""
     regions_mapped: int
     connections: int
     latency: float
@@ -128,8 +128,8 @@ class Subscriber:
 
     def _frame(self, block: _native.Block, is_copy: bool, details: _native.Details) -> Frame:
         if is_copy:
-            self._copies["window"] += 1
-            if self._copies["window"] == 1:
+            self._copies["window-full"] += 1
+            if self._copies["window-full"] == 1:
                 log(
                     "warning",
                     self._address,

@@ -22,7 +22,7 @@ macro_rules! raise {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let message = in_our_words(&error.to_string());
+        let message = in_our_words(&error);
         Self(match error {
             Error::Invalid(_) => PyValueError::new_err(message),
             Error::Os { source, .. } => PyOSError::new_err((source.raw_os_error(), message)),
@@ -42,8 +42,21 @@ impl From<Error> for Failure {
 }
 
 /// The core's remedies name the elements' properties, which are arguments here.
-fn in_our_words(message: &str) -> String {
-    message.replace("trusted-users", "trusted_users").replace("cuda-device-id", "device")
+pub fn in_our_words(message: &impl ToString) -> String {
+    const ARGUMENTS: [(&str, &str); 4] = [
+        ("buffer-size", "buffer_size"),
+        ("cuda-device-id", "device"),
+        ("stall-timeout", "stall_timeout"),
+        ("trusted-users", "trusted_users"),
+    ];
+    let rename = |message: String, (property, argument)| message.replace(property, argument);
+    let message = ARGUMENTS.into_iter().fold(message.to_string(), rename);
+    // The publisher that is meant may well be a pipeline.
+    if message.contains("ipc-mode") {
+        message + " (in Python, ipc-mode is memory)"
+    } else {
+        message
+    }
 }
 
 impl From<cudaipc::cuda::DriverError> for Failure {

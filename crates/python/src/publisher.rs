@@ -16,7 +16,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::arguments::{delivery_named, seconds};
 use crate::block::Block;
-use crate::errors::{Result, invalid};
+use crate::errors::{Result, in_our_words, invalid};
 use crate::gpu::{self, OwnStreams};
 use crate::local::Local;
 use crate::metas;
@@ -288,7 +288,7 @@ impl Publisher {
     fn notices(&self) -> Vec<(&'static str, String)> {
         let leveled = |notice| match notice {
             PublisherNotice::Joined(_) | PublisherNotice::Left(_) => ("info", notice.to_string()),
-            _ => ("warning", notice.to_string()),
+            _ => ("warning", in_our_words(&notice)),
         };
         self.notices.lock().drain(..).map(leveled).collect()
     }

@@ -12,7 +12,7 @@ use pyo3::types::PyDict;
 
 use crate::arguments::{delivery_named, seconds};
 use crate::block::Block;
-use crate::errors::Result;
+use crate::errors::{Result, in_our_words};
 use crate::gpu::{self, UserStreams};
 use crate::local::Local;
 use crate::metas;
@@ -135,7 +135,7 @@ pub fn receive<'py>(
             let is_routine = matches!(notice, SubscriberNotice::Connected(_));
             (
                 Some(if is_routine { "info" } else { "warning" }),
-                notice.to_string().into_bound_py_any(py)?,
+                in_our_words(&notice).into_bound_py_any(py)?,
             )
         }
     };

@@ -54,7 +54,7 @@ def test_host_views_go_to_the_gpu_and_any_number_may_be_kept(pair):
         publisher.send(view)
         kept.append(frames.receive())
     assert all(np.array_equal(frame.copy("cpu"), view) for frame, view in zip(kept, views))
-    assert (kept[-1].device, frames.stats().copies["window"]) == ("cuda:0", 38)
+    assert (kept[-1].device, frames.stats().copies["window-full"]) == ("cuda:0", 38)
     with pytest.raises(BufferError, match="on the GPU"):
         np.asarray(kept[0])
 

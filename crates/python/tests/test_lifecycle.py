@@ -72,8 +72,17 @@ def test_keeping_every_frame_gives_counted_copies_and_one_warning(pair, caplog, 
         publisher.send(stamp(number), timeout=PATIENCE)
         kept.append(np.from_dlpack(frames.receive()))
     assert [stamp_of(array) for array in kept] == list(range(2000))
-    assert frames.stats().copies == {"window": 2000 - buffer_size * 3 // 4}
+    assert frames.stats().copies == {"window-full": 2000 - buffer_size * 3 // 4}
     assert caplog.text.count("raise buffer_size") == 1
+
+
+def test_remedies_name_arguments_and_not_properties(pair, caplog):
+    publisher, frames = pair(subscriber={"buffer_size": 1}, stall_timeout=0.01)
+    for number in range(3):
+        publisher.send(stamp(number), timeout=PATIENCE)
+    frames.receive()
+    assert "whole stall_timeout" in caplog.text
+    assert "stall-timeout" not in caplog.text
 
 
 def test_a_subscriber_carries_on_with_the_next_publisher(address, start, caplog):
