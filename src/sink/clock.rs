@@ -8,6 +8,8 @@ use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 
+use super::waits::is_only_sink;
+
 /// How much later than the pipeline's latency a frame may be, and keep its place in time.
 const LATENESS: Duration = Duration::from_millis(10);
 
@@ -46,7 +48,8 @@ fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<u64> {
 }
 
 /// The time that a stream which is not live has lost by waiting for its first subscribers. Without
-/// making up for it, the sink would send that much of the stream in one burst.
+/// making up for it, the sink would send that much of the stream in one burst. Beside other
+/// sinks it does, since it would otherwise fall out of step with them for good.
 pub struct Delay {
     is_due: bool,
     /// What has been added to the sink's `ts-offset`.
@@ -64,7 +67,8 @@ impl Delay {
             return false;
         }
         let mut query = gst::query::Latency::new();
-        if !(sink.sink_pad().peer_query(&mut query) && query.result().0) {
+        let is_live = sink.sink_pad().peer_query(&mut query) && query.result().0;
+        if !is_live && is_only_sink(sink.upcast_ref()) {
             self.added = buffer.pts().and_then(|pts| age(sink, pts)).unwrap_or(0) as i64;
             sink.set_ts_offset(sink.ts_offset().saturating_add(self.added));
         }

@@ -85,6 +85,16 @@ impl CudaIpcSink {
         Ok(())
     }
 
+    fn close(&self) {
+        let publisher = self.publisher.lock().unwrap().take();
+        if let Some(publisher) = publisher {
+            *self.last_stats.lock().unwrap() =
+                PublisherStats { subscribers: Vec::new(), ..publisher.stats() };
+        }
+        let state = self.state.lock().unwrap().take();
+        state.into_iter().for_each(|mut state| state.delay.end(self.obj().upcast_ref()));
+    }
+
     /// Only for `render` and serialized events.
     fn across_pauses(&self, wait: impl FnMut() -> Result<()>) -> Result<()> {
         // SAFETY: the base class holds the preroll lock for those.
@@ -295,13 +305,23 @@ impl ElementImpl for CudaIpcSink {
         &self,
         change: gst::StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        let success = self.parent_change_state(change)?;
-        // After a very short spell of playing, the base class may let a wait begin while paused.
-        if change == gst::StateChange::PausedToPlaying && success == gst::StateChangeSuccess::Async
-        {
-            self.interrupt();
+        use gst::StateChange::{PausedToPlaying, PausedToReady, ReadyToPaused};
+
+        // Each run has a publisher of its own. `start` and `stop` would come only to and from NULL.
+        if change == ReadyToPaused {
+            self.open().map_err(|error| {
+                self.post_error_message(error.into_message());
+                gst::StateChangeError
+            })?;
         }
-        Ok(success)
+        let outcome = self.parent_change_state(change);
+        match (change, outcome) {
+            (ReadyToPaused, Err(_)) | (PausedToReady, _) => self.close(),
+            // After a very short spell of playing, the base class may let a wait begin while paused.
+            (PausedToPlaying, Ok(gst::StateChangeSuccess::Async)) => self.interrupt(),
+            _ => {}
+        }
+        outcome
     }
 
     fn set_context(&self, context: &gst::Context) {
@@ -311,18 +331,7 @@ impl ElementImpl for CudaIpcSink {
 }
 
 impl BaseSinkImpl for CudaIpcSink {
-    fn start(&self) -> Result<(), gst::ErrorMessage> {
-        self.open().map_err(Error::into_message)
-    }
-
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        let publisher = self.publisher.lock().unwrap().take();
-        if let Some(publisher) = publisher {
-            *self.last_stats.lock().unwrap() =
-                PublisherStats { subscribers: Vec::new(), ..publisher.stats() };
-        }
-        let state = self.state.lock().unwrap().take();
-        state.into_iter().for_each(|mut state| state.delay.end(self.obj().upcast_ref()));
         self.contexts.clear();
         Ok(())
     }

@@ -26,13 +26,17 @@ fn waiting(socket: &Socket, camera: &str, branches: &str) -> (Local, gst_base::B
 }
 
 #[test]
-fn a_recorded_stream_arrives_whole_and_starts_from_when_its_subscriber_came() {
+fn a_recorded_stream_arrives_whole_and_only_a_lone_sink_makes_up_for_the_wait() {
     for branches in BRANCHES {
         let socket = Socket::new();
         let (producer, sink) = waiting(&socket, "num-buffers=5", branches);
         assert_eq!(Memory::Host.consume(&socket, "").samples().len(), 5, "{branches}");
         producer.await_eos();
-        assert!(sink.ts_offset() >= WAIT.nseconds() as i64, "{branches}");
+        if branches == "SINK" {
+            assert!(sink.ts_offset() >= WAIT.nseconds() as i64);
+        } else {
+            assert_eq!(sink.ts_offset(), 0, "it is out of step with the other sink");
+        }
     }
 }
 
@@ -45,6 +49,20 @@ fn a_live_stream_is_not_delayed_and_has_its_latency() {
         producer.await_stat("sink", "sent", 1);
         assert_eq!(sink.ts_offset(), 0, "{branches}");
         until("the latency is at least a frame", || sink.latency().mseconds() >= 20);
+    }
+}
+
+#[test]
+fn each_run_from_ready_waits_anew_at_the_address_that_it_has_then() {
+    let (first, second) = (Socket::new(), Socket::new());
+    let (producer, sink) = waiting(&first, "num-buffers=5", "SINK");
+    for socket in [&first, &second] {
+        assert_eq!(Memory::Host.consume(socket, "").samples().len(), 5);
+        producer.reach(gst::State::Ready);
+        assert_eq!((sink.ts_offset(), socket.path().exists()), (0, false));
+        sink.set_property("address", second.to_string());
+        producer.reach(gst::State::Playing);
+        assert_eq!(producer.stat("sink", "sent"), 0);
     }
 }
 
