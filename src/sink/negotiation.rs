@@ -142,51 +142,57 @@ impl Negotiation {
         let keeps_caps = |(peer, _): &(Peer, _)| {
             peer.id <= first.id.max(self.last_served) && unserved.iter().all(|(it, ..)| *it != peer)
         };
-        let outcome = if !self.may_renegotiate {
-            Err("the sink has renegotiate=false")
-        } else if audience.iter().any(keeps_caps) {
-            Err("the caps cannot change while there are other subscribers")
-        } else {
-            self.renegotiate(pad, unserved.iter().map(|(peer, _, wish)| (*peer, wish.clone())))
+        let obstacle = |wish: &gst::Caps| {
+            if !self.may_renegotiate {
+                Some("the sink has renegotiate=false")
+            } else if audience.iter().any(keeps_caps) {
+                Some("the caps cannot change while there are other subscribers")
+            } else if wish.is_empty() || !pad.peer_query_caps(Some(wish)).can_intersect(wish) {
+                Some("nothing upstream of the sink can make other caps")
+            } else {
+                None
+            }
         };
-        let Err(obstacle) = outcome else { return };
-        for (peer, accepts, _) in unserved {
+        let refuse = |peer: &Peer, accepts: &str, obstacle: &str| {
             let offered = caps::to_text(current);
             let reason = format!(
                 "{obstacle}. Convert the frames in the subscriber's own process. The stream is \
                  {offered}, and the subscriber accepts only {accepts}"
             );
             publisher.refuse(peer, cudaipc::printable(&reason));
+        };
+        let mut hopeful = Vec::new();
+        for subscriber @ (peer, accepts, wish) in &unserved {
+            match obstacle(wish) {
+                Some(obstacle) => refuse(peer, accepts, obstacle),
+                None => hopeful.push(subscriber),
+            }
+        }
+        let wishes = hopeful.iter().map(|(peer, _, wish)| (*peer, wish.clone()));
+        if Wish::common_to(wishes, true).is_some_and(|demand| !self.renegotiate(pad, demand)) {
+            for (peer, accepts, _) in hopeful {
+                refuse(peer, accepts, "upstream of the sink did not change its caps when asked");
+            }
         }
     }
 
-    /// Asks upstream for what suits most of `wishes`, or tells why that is of no use.
-    fn renegotiate<'a>(
-        &mut self,
-        pad: &gst::Pad,
-        wishes: impl Iterator<Item = (&'a Peer, gst::Caps)> + Clone,
-    ) -> Result<(), &'static str> {
-        let asked = self.restriction.get().filter(|asked| asked.is_binding);
-        let is_wanted = |asked: Wish| wishes.clone().any(|(_, wish)| asked.caps.is_subset(&wish));
+    /// Asks upstream for `demand`. False once that has proved to be of no use.
+    fn renegotiate(&mut self, pad: &gst::Pad, demand: Wish) -> bool {
+        let is_asked = |it: Wish| it.is_binding && it.caps.is_subset(&demand.caps);
         if let Some((since, frames)) = &mut self.waiting
-            && asked.is_some_and(is_wanted)
+            && self.restriction.get().is_some_and(is_asked)
         {
             *frames += 1;
-            if since.elapsed() < PATIENCE.0 || *frames < PATIENCE.1 {
-                return Ok(());
+            let has_hope = since.elapsed() < PATIENCE.0 || *frames < PATIENCE.1;
+            if !has_hope {
+                self.restriction.set(None);
             }
-            self.restriction.set(None);
-            return Err("upstream of the sink did not change its caps when asked");
+            return has_hope;
         }
-        let possible = wishes.filter(|(_, wish)| {
-            !wish.is_empty() && pad.peer_query_caps(Some(wish)).can_intersect(wish)
-        });
-        let demand = Wish::common_to(possible, true);
-        self.restriction
-            .set(Some(demand.ok_or("nothing upstream of the sink can make other caps")?));
+        self.restriction.set(Some(demand));
         (self.waiting, self.has_changed_caps) = (Some((Instant::now(), 0)), true);
         pad.push_event(gst::event::Reconfigure::new());
-        Ok(())
+        true
     }
 }
 

@@ -96,6 +96,25 @@ on_host_and_gpu!(
         assert_eq!(width(&first.pull().unwrap()), 96);
     }
 
+    fn of_wishes_that_conflict_the_earliest_possible_one_wins(memory: Memory) {
+        let socket = Socket::new();
+        let camera = Memory::Host.camera("is-live=true");
+        let sink = format!("{} wait-for-subscribers=3", socket.lossless_sink());
+        let producer =
+            memory.play(&format!("{camera} ! videoscale ! {} ! {sink}", memory.upload()));
+        let [impossible, earlier, later] = [(1, "format=RGBA"), (2, "width=160"), (3, "width=32")]
+            .map(|(count, wish)| {
+                let consumer = wanting(memory, &socket, wish);
+                if count < 3 {
+                    producer.await_subscribers(count);
+                }
+                consumer
+            });
+        assert_mentions(&impossible.error(), &["nothing upstream"]);
+        assert_mentions(&later.error(), &["other subscribers"]);
+        assert_eq!(width(&earlier.pull().unwrap()), 160);
+    }
+
     fn a_subscriber_that_changes_its_mind_does_not_change_a_later_ones_stream(memory: Memory) {
         let socket = Socket::new();
         let producer =
