@@ -217,7 +217,7 @@ impl PushSrcImpl for CudaIpcSrc {
         let mut stream = self.stream.lock().unwrap();
         let stream = stream.as_mut().ok_or(gst::FlowError::Flushing)?;
         if self.was_flushed.swap(false, Ordering::Relaxed) {
-            stream.downstream.note_flush();
+            stream.note_flush();
         }
         let buffer = stream.next_buffer(&self.obj());
         self.stats.lock().unwrap().subscriber = stream.subscriber.stats();

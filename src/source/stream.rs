@@ -53,6 +53,7 @@ pub struct Stream {
     /// An item that was received ahead of its turn.
     ahead: Option<Item>,
     is_discontinuous: bool,
+    has_ended: bool,
     left_behind: LeftBehind,
 }
 
@@ -82,13 +83,14 @@ impl Stream {
             },
             ahead: None,
             is_discontinuous: true,
+            has_ended: false,
             left_behind: LeftBehind::default(),
         })
     }
 
     /// Pushes events until there is a buffer to follow them.
     pub fn next_buffer(&mut self, source: &CudaIpcSrc) -> Result<gst::Buffer> {
-        loop {
+        while !self.has_ended {
             self.follow_downstream(source)?;
             let item = self.ahead.take().map_or_else(|| self.subscriber.recv(None), Ok);
             let buffer = match item? {
@@ -103,7 +105,10 @@ impl Stream {
                 }
                 Item::End => {
                     self.downstream.catch_up(source.upcast_ref());
-                    return Err(gst::FlowError::Eos.into());
+                    // Nothing is read after EOS, which would stall a publisher that plays again.
+                    self.subscriber.disconnect();
+                    self.has_ended = true;
+                    None
                 }
             };
             if let Some(buffer) = buffer {
@@ -111,6 +116,13 @@ impl Stream {
             }
             source.imp().stats.lock().unwrap().subscriber = self.subscriber.stats();
         }
+        Err(gst::FlowError::Eos.into())
+    }
+
+    /// For when the application has flushed the pad.
+    pub fn note_flush(&mut self) {
+        self.has_ended = false;
+        self.downstream.note_flush();
     }
 
     /// Tells the publisher what downstream takes, whenever that may have changed.

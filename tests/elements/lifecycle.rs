@@ -271,3 +271,22 @@ fn ctrl_c_ends_either_end_whatever_the_other_does() {
         assert_eq!(is_gone(&socket), !freezes_producer);
     }
 }
+
+#[test]
+fn a_source_that_has_ended_does_not_hold_up_a_producer_that_plays_again() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "");
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.send([0]);
+    feed.end();
+    assert_eq!(consumer.numbers(), [0]);
+    feed.local.await_subscribers(0);
+
+    consumer.reach(gst::State::Paused);
+    consumer.reach(gst::State::Playing);
+    feed.event(gst::event::FlushStart::new());
+    feed.event(gst::event::FlushStop::new(true));
+    feed.event(gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new()));
+    feed.send(0..40);
+    assert_eq!(consumer.stat("source", "connections"), 1);
+}

@@ -253,7 +253,9 @@ impl Subscriber {
         }
     }
 
-    fn disconnect(&mut self) {
+    /// Leaves the publisher, which then never waits for this subscriber. Frames stay valid, and the
+    /// next call for an item connects again.
+    pub fn disconnect(&mut self) {
         if let Some(connection) = self.connection.take() {
             self.stats.dropped = self.stats.dropped.saturating_add(connection.missed_at_end());
         }
