@@ -38,11 +38,12 @@ fn locate(buffer: &gst::BufferRef, access: u32) -> (Context, Stream, u64) {
     let memory = buffer.peek_memory(0).as_mut_ptr();
     let mut map = std::mem::MaybeUninit::uninit();
     // SAFETY: the caps promise a `GstCudaMemory`, whose context follows its `GstMemory`. The
-    // pipelines outlive what is returned.
+    // object keeps that context alive, and the stream is used only while its pipeline runs.
     unsafe {
-        let context = *memory.add(1).cast::<Handle>();
-        let context = call!(GST.gst_cuda_context_get_handle(context => Handle) -> Handle);
-        let context = Context::from_raw(context, ()).unwrap();
+        let raw = *memory.add(1).cast::<*mut gst::ffi::GstObject>();
+        let object: gst::Object = glib::translate::from_glib_none(raw);
+        let context = call!(GST.gst_cuda_context_get_handle(raw.cast() => Handle) -> Handle);
+        let context = Context::from_raw(context, object).unwrap();
         let stream = call!(GST.gst_cuda_memory_get_stream(memory.cast() => Handle) -> Handle);
         let stream = call!(GST.gst_cuda_stream_get_handle(stream => Handle) -> Handle);
         let flags = access | gst::ffi::GST_MAP_FLAG_LAST << 1;

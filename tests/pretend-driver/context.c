@@ -1,6 +1,8 @@
 /* Contexts, and each thread's stack of them. None is ever freed, so stale handles are noticed. */
 #include "driver.h"
 
+#include <stdio.h>
+
 enum { MAX_DEPTH = 64 };
 static Context primary, *contexts = &primary;
 static _Thread_local Context *stack[MAX_DEPTH];
@@ -9,8 +11,13 @@ static _Thread_local int depth;
 Context *current_context(void) { return depth ? stack[depth - 1] : NULL; }
 
 Result check_context(const Context *handle) {
-    EACH(context, contexts)
-        if (context == handle) return context->alive ? SUCCESS : CONTEXT_IS_DESTROYED;
+    EACH(context, contexts) {
+        if (context != handle) continue;
+        if (context->alive) return SUCCESS;
+        /* The real driver has freed it by now, and may corrupt the heap. */
+        fputs("pretend driver: a destroyed context was used\n", stderr);
+        abort();
+    }
     return INVALID_CONTEXT;
 }
 
