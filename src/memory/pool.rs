@@ -123,10 +123,10 @@ impl Supply {
                 return Err(gst::FlowError::Flushing);
             } else if configured.limit == 0 || *outstanding < configured.limit {
                 let buffer = buffer(origin, configured).inspect(|_| *outstanding += 1);
-                let element = origin.element.clone();
+                let buffer = buffer.map_err(|error| (error, origin.element.upgrade()));
                 drop(state);
-                return buffer.map_err(|error| {
-                    element.upgrade().map_or(gst::FlowError::Error, |element| error.post(&element))
+                return buffer.map_err(|(error, element)| {
+                    element.map_or(gst::FlowError::Error, |element| error.post(&element))
                 });
             } else if !may_wait {
                 return Err(gst::FlowError::Eos);

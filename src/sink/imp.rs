@@ -142,6 +142,7 @@ impl CudaIpcSink {
 
     fn publish(&self, buffer: &gst::Buffer) -> Result<()> {
         let (sink, publisher) = (self.obj(), self.publisher()?);
+        publisher.herald();
         self.await_subscribers(&publisher)?;
         publisher.wait_for_room(None)?;
         if self.with_state(|state| Ok(state.delay.make_up(sink.upcast_ref(), buffer)))? {

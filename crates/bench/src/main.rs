@@ -115,16 +115,13 @@ fn run(options: &Options) -> Result<Report> {
 
         let first = report.results.len();
         report.results.extend(entries.iter().map(|it| Outcome::new(it.case, it.setup.transport)));
-        // The transports take turns, so that a change in the machine's mood touches them all.
-        for round in 0..options.rounds {
-            for (index, entry) in entries.iter().enumerate() {
-                let outcome = &mut report.results[first + index];
-                if outcome.failure.is_none() && (round == 0 || entry.needs_rounds()) {
-                    outcome.add(run_round(entry, &mut crew, options.time_scale));
-                    report.seconds = start.elapsed().as_secs_f64();
-                    report.targets = targets::judge(&report);
-                    write(&report, options)?;
-                }
+        for index in scenario.turns(&entries, options.rounds) {
+            let outcome = &mut report.results[first + index];
+            if outcome.failure.is_none() {
+                outcome.add(run_round(&entries[index], &mut crew, options.time_scale));
+                report.seconds = start.elapsed().as_secs_f64();
+                report.targets = targets::judge(&report);
+                write(&report, options)?;
             }
         }
     }

@@ -54,12 +54,26 @@ pub struct Entry {
 
 impl Entry {
     /// Memory does not vary from round to round as times do.
-    pub fn needs_rounds(&self) -> bool {
+    fn needs_rounds(&self) -> bool {
         !(self.case.starts_with("memory") || self.measure == Measure::Calls)
     }
 }
 
 impl Scenario {
+    /// The index of the entry for each trial, in order. The entries take turns, so that a change in
+    /// the machine's mood touches them all.
+    pub fn turns(self, entries: &[Entry], rounds: u32) -> Vec<usize> {
+        let turn = |round| {
+            (0..entries.len()).filter(move |index| round == 0 || entries[*index].needs_rounds())
+        };
+        let mut turns: Vec<_> = (0..rounds).flat_map(turn).collect();
+        if matches!(self, Self::Subscribers | Self::Streams) {
+            // What a large case leaves on the heap would hide all that the small one adds.
+            turns.sort_unstable();
+        }
+        turns
+    }
+
     /// Nothing, if the scenario needs a GPU or a clip that is not there.
     pub fn entries(self, has_gpu: bool, clip: Option<&Clip>) -> Vec<Entry> {
         use Measure::{Calls, Footprint, Latency, Load, Shrinking};

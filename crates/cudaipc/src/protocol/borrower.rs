@@ -38,9 +38,8 @@ impl<M: Mapped> Announced<M> {
 }
 
 /// What a publisher's messages come to, in the order that it sent them.
-#[allow(clippy::large_enum_variant, reason = "nearly all are frames")]
 pub enum Delivered<M> {
-    Frame(Announced<M>),
+    Frame(Box<Announced<M>>),
     Event(Event),
     End,
     Goodbye,
@@ -48,7 +47,6 @@ pub enum Delivered<M> {
 }
 
 /// What a subscriber does next.
-#[allow(clippy::large_enum_variant, reason = "nearly all are frames")]
 pub enum Step<M> {
     Deliver(Delivered<M>),
     /// Release this frame unseen.
@@ -131,6 +129,10 @@ impl<M: Mapped> Borrower<M> {
         self.queued_frames
     }
 
+    pub fn region_count(&self) -> usize {
+        self.regions.len()
+    }
+
     /// The first sequence number that has not been announced.
     pub fn unread(&self) -> u64 {
         self.unread
@@ -190,7 +192,7 @@ impl<M: Mapped> Borrower<M> {
                 self.is_behind = true;
                 return Ok(reaction);
             }
-            FromPublisher::Frame(frame) => Delivered::Frame(self.check(frame)?),
+            FromPublisher::Frame(frame) => Delivered::Frame(Box::new(self.check(frame)?)),
             FromPublisher::Event(event) => Delivered::Event(event.into()),
             FromPublisher::End(_) => {
                 reaction = Reaction::SawEnd;
@@ -277,7 +279,7 @@ impl<M: Mapped> Borrower<M> {
 
     fn frames(&self) -> impl DoubleEndedIterator<Item = &Announced<M>> {
         self.queue.iter().filter_map(|(delivered, _)| match delivered {
-            Delivered::Frame(frame) => Some(frame),
+            Delivered::Frame(frame) => Some(&**frame),
             _ => None,
         })
     }

@@ -11,6 +11,8 @@ const MAGIC: &[u8; 7] = b"CUDAIPC";
 const MAJOR_VERSION: u8 = 1;
 const PREAMBLE_BYTES: usize = MAGIC.len() + 1;
 const HEADER_BYTES: usize = 8;
+/// Enough for a frame with no metadata.
+const USUAL_BYTES: usize = 128;
 
 /// A header flag: a reader that does not know this kind of message skips it.
 const OPTIONAL: u16 = 1;
@@ -28,31 +30,33 @@ pub fn preamble() -> Vec<u8> {
 
 /// Appends a message with its header.
 pub fn append<M: Kind>(message: &M, to: &mut Vec<u8>) {
-    let len = message.encoded_len();
-    to.reserve(HEADER_BYTES + len);
-    to.extend(u32::try_from(len).unwrap_or(u32::MAX).to_le_bytes());
-    to.extend(M::KIND.to_le_bytes());
-    to.extend(0u16.to_le_bytes());
+    let start = to.len();
+    let flags = if M::IS_OPTIONAL { OPTIONAL } else { 0 };
+    let ([k0, k1], [f0, f1]) = (M::KIND.to_le_bytes(), flags.to_le_bytes());
+    to.extend([0, 0, 0, 0, k0, k1, f0, f1]);
     message.encode(to).expect("a Vec grows as needed");
+    let len = u32::try_from(to.len() - start - HEADER_BYTES).unwrap_or(u32::MAX);
+    to[start..][..size_of::<u32>()].copy_from_slice(&len.to_le_bytes());
 }
 
 /// A message with its header.
 pub fn encode<M: Kind>(message: &M) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
     append(message, &mut bytes);
     bytes
 }
 
 /// Like [`encode`], for a message whose size the user decides.
 pub fn encode_within_limit<M: Kind>(message: &M, what: &str) -> Result<Vec<u8>> {
-    let len = message.encoded_len();
+    let bytes = encode(message);
+    let len = bytes.len() - HEADER_BYTES;
     if len > limits::MESSAGE_BYTES {
         return Err(Error::Invalid(format!(
             "{what} takes {len} bytes, and the limit is {} MiB; send large data as a frame",
             limits::MESSAGE_BYTES >> 20
         )));
     }
-    Ok(encode(message))
+    Ok(bytes)
 }
 
 /// Collects bytes as they arrive, and gives back whole messages.

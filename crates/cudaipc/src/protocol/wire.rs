@@ -5,6 +5,8 @@ use prost::Message;
 /// A message with its number in the header.
 pub trait Kind: Message + Default {
     const KIND: u16;
+    /// A reader that does not know the kind skips it.
+    const IS_OPTIONAL: bool = false;
 }
 
 /// Declares the messages of one direction, and the enum that holds any of them.
@@ -89,6 +91,9 @@ pub struct Hello {
     /// Asks for one `Report`, and no frames.
     #[prost(bool, tag = "6")]
     pub observer: bool,
+    /// It spins for frames, so a `Nudge` would only delay them.
+    #[prost(bool, tag = "7")]
+    pub polls: bool,
 }
 
 /// The publisher ends this connection.
@@ -257,6 +262,15 @@ pub struct Accepts {
 /// A newer frame waits for room in the subscriber's window.
 #[derive(Clone, PartialEq, Message)]
 pub struct Behind {}
+
+/// A frame is about to come. Its arrival is all that it is for, so subscribers skip it unread.
+#[derive(Clone, PartialEq, Message)]
+pub struct Nudge {}
+
+impl Kind for Nudge {
+    const KIND: u16 = 13;
+    const IS_OPTIONAL: bool = true;
+}
 
 /// The stream has ended.
 #[derive(Clone, PartialEq, Message)]

@@ -13,6 +13,7 @@ use crate::os::{self, Bell, Listener, Poller};
 use crate::protocol::convert::nanoseconds;
 use crate::protocol::framing;
 use crate::protocol::lender::{Lender, Need, Offer, Shareable, Verdict};
+use crate::protocol::pace::{Pace, Tempo};
 use crate::{Error, PublisherNotice, Region, Result};
 
 /// The tokens of what is no connection. Those count up from 1.
@@ -23,8 +24,10 @@ const BELL: u64 = u64::MAX;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(1);
 /// How long to stop accepting after a failure, such as having no descriptors left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
-/// A stream is steady until it has had no frame for this long.
-const LULL: Duration = Duration::from_millis(250);
+/// Frames that are closer than this make a rush, in which releases wake nobody.
+const RUSH_PERIOD: Duration = Duration::from_micros(100);
+/// A subscriber that is nudged longer ahead than this wakes for nothing.
+const NUDGE_LEAD: Duration = Duration::from_micros(100);
 
 /// What other threads may touch without the hub's lock.
 pub(super) struct Mailbox {
@@ -57,8 +60,11 @@ pub(super) struct Hub {
     /// Accepting has failed, and not worked since. That is told once.
     cannot_accept: bool,
     connections: BTreeMap<u64, Connection>,
-    is_steady: bool,
-    lull_at: Duration,
+    pace: Pace,
+    /// When the coming frame was heralded.
+    heralded_at: Option<Duration>,
+    /// The last frame was complete, and followed its herald closely.
+    nudging_pays: bool,
     /// The regions that we watch, each with the bytes that it adds to the figures.
     regions: BTreeMap<u64, Option<u64>>,
     unfinished: Vec<Unfinished>,
@@ -79,12 +85,22 @@ impl Hub {
             accept_again_at: None,
             cannot_accept: false,
             connections: BTreeMap::new(),
-            is_steady: false,
-            lull_at: Duration::ZERO,
+            pace: Pace::new(RUSH_PERIOD),
+            heralded_at: None,
+            nudging_pays: false,
             regions: BTreeMap::new(),
             unfinished: Vec::new(),
             finished: Vec::new(),
         })
+    }
+
+    pub fn herald(&mut self) {
+        if self.pace.tempo() == Tempo::Steady {
+            if std::mem::take(&mut self.nudging_pays) {
+                self.flush_after(Lender::nudge);
+            }
+            self.heralded_at = Some(os::now());
+        }
     }
 
     pub fn publish(&mut self, ready: Ready) -> Result<u64> {
@@ -97,6 +113,8 @@ impl Hub {
         let sequence = self.lender.next_sequence();
         let subscribers = || self.lender.subscriber_count().max(1) as u32;
         let now = os::now();
+        let is_prompt = self.heralded_at.take().is_some_and(|at| now < at + NUDGE_LEAD);
+        self.nudging_pays = is_prompt && lent.fence.is_none();
         message.sequence = sequence;
         message.keep_at_most = pool_size.map(|size| size.saturating_sub(1) / subscribers());
         message.published = nanoseconds(now);
@@ -119,7 +137,10 @@ impl Hub {
         let offer = Offer { sequence, bytes, format, region, fence_page, can_wait, _owner: lent };
         self.lender.offer(offer);
         self.serve_all(Self::write);
-        self.note_frame(now);
+        if self.pace.note_frame(now) {
+            // The service thread must now wake for another lull.
+            self.mailbox.bell.ring();
+        }
         self.serve_all(|hub, id| hub.collect(id, now));
         if self.sweep().is_some() && needs_watching {
             self.mailbox.bell.ring();
@@ -216,7 +237,7 @@ impl Hub {
     fn flush(&mut self, id: u64) -> Result<bool> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
         connection.write(&mut self.lender)?;
-        let mute = connection.is_muted() && self.is_steady && self.lender.can_hear_later(id);
+        let mute = connection.is_muted() && self.lender.can_hear_later(id, self.pace.tempo());
         connection.watch(&self.mailbox.poller, mute).map(|()| true)
     }
 
@@ -230,19 +251,12 @@ impl Hub {
     /// here.
     fn collect(&mut self, id: u64, now: Duration) -> Result<bool> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
-        if connection.is_muted() {
+        let tempo = self.pace.tempo();
+        if connection.is_muted() && !self.lender.can_skip_hearing(id, tempo) {
             return self.read(id, now);
         }
-        let mute = self.is_steady && self.lender.can_hear_later(id);
+        let mute = self.lender.can_hear_later(id, tempo);
         connection.watch(&self.mailbox.poller, mute).map(|()| true)
-    }
-
-    fn note_frame(&mut self, now: Duration) {
-        let is_steady = now < std::mem::replace(&mut self.lull_at, now + LULL);
-        if !std::mem::replace(&mut self.is_steady, is_steady) && is_steady {
-            // The service thread must now wake for the lull.
-            self.mailbox.bell.ring();
-        }
     }
 
     fn accept(&mut self, now: Duration) -> Result<()> {
@@ -283,13 +297,12 @@ impl Hub {
         }
 
         self.retire_regions();
-        self.is_steady &= now < self.lull_at;
+        let lull = self.pace.expire(now);
         let deadline = self.flush_after(|lender| lender.expire(now));
         while let Some(&id) = self.connections.keys().find(|id| self.lender.is_finished(**id, now))
         {
             self.disconnect(id);
         }
-        let lull = self.is_steady.then_some(self.lull_at);
         let deadlines = deadline.into_iter().chain(self.accept_again_at).chain(lull);
         deadlines.map(|at| at.saturating_sub(now)).chain(self.sweep()).min()
     }

@@ -72,6 +72,12 @@ impl Publisher {
         self.shared.with_hub(|hub| hub.publish(ready))
     }
 
+    /// Says that [`publish`](Self::publish) is a few microseconds away. That is never needed, but it
+    /// lets subscribers wake while the caller gets the frame ready.
+    pub fn herald(&self) {
+        self.shared.with_hub(Hub::herald);
+    }
+
     /// Waits until every lossless subscriber has room for a frame.
     pub fn wait_for_room(&self, timeout: Option<Duration>) -> Result<()> {
         self.wait(timeout, |hub, now| hub.verdict(Need::Frame, now))

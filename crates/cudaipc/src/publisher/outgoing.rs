@@ -68,8 +68,9 @@ impl Outgoing {
         self
     }
 
-    /// The memory is one of only `pool_size` frames. Subscribers are told to keep few of them, and
-    /// none is kept for late joiners. See [`Publisher::can_lend_from`](super::Publisher::can_lend_from).
+    /// The memory is one of only `pool_size` frames. Subscribers are told to keep few of them and to
+    /// return each at once, and none is kept for late joiners. See
+    /// [`Publisher::can_lend_from`](super::Publisher::can_lend_from).
     #[must_use]
     pub fn scarce(mut self, pool_size: u32) -> Self {
         self.pool_size = Some(pool_size);

@@ -15,7 +15,6 @@ pub(super) const DYING_TIME: Duration = Duration::from_secs(1);
 pub(super) const DYING_NAP: Duration = Duration::from_millis(5);
 
 /// What one look at a connection found.
-#[allow(clippy::large_enum_variant, reason = "nearly every item is a frame")]
 pub(super) enum Polled {
     Item(Item),
     Nothing,

@@ -108,13 +108,14 @@ pub(super) struct Details {
 pub struct Frame {
     /// Present until dropped.
     loan: Option<Loan>,
-    details: Details,
+    /// Boxed, since a frame is moved many times on its way.
+    details: Box<Details>,
     readers: Readers,
 }
 
 impl Frame {
     pub(super) fn new(loan: Loan, details: Details) -> Self {
-        Self { loan: Some(loan), details, readers: Readers::default() }
+        Self { loan: Some(loan), details: Box::new(details), readers: Readers::default() }
     }
 
     fn loan(&self) -> &Loan {

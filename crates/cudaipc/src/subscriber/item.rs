@@ -6,7 +6,6 @@ use crate::{Address, Delivery, Event, Frame};
 
 /// The next thing in a stream.
 #[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "nearly every item is a frame")]
 pub enum Item {
     /// A complete frame.
     Frame(Frame),

@@ -34,6 +34,39 @@ pub fn a_subscriber_is_heard_when_a_steady_stream_pauses(scene: &Scene) -> Resul
     until("it has left", || producer.publisher.subscriber_count() == 0)
 }
 
+/// Blank frames come fast enough for a rush, in which both ends put off what they can.
+pub fn a_flood_arrives_whole_and_its_last_loans_come_back(scene: &Scene) -> Result {
+    const FRAMES: u64 = 2_000;
+    let mut producer = scene.producer(Delivery::Lossless)?;
+    producer.set_format("small")?;
+    producer.write_every = 499;
+    let mut consumer = scene.consumer()?;
+    // The second flood runs out of frames before the publisher has read a release.
+    for pool_size in [None, Some(3)] {
+        pool_size.into_iter().try_for_each(|size| producer.fix_pool(size))?;
+        std::thread::scope(|scope| {
+            let taking = scope.spawn(|| (0..FRAMES).try_for_each(|_| consumer.frame().map(drop)));
+            producer.publish(FRAMES)?;
+            taking.join().expect("it does not panic")
+        })?;
+        until("the last loan is back", || {
+            let is_idle = matches!(consumer.subscriber.try_recv(), Ok(None));
+            is_idle && producer.publisher.stats().subscribers[0].held == 0
+        })?;
+    }
+    let stats = consumer.subscriber.stats();
+    assert_eq!((stats.received, stats.dropped), (2 * FRAMES, 0));
+    Ok(())
+}
+
+pub fn a_frame_from_a_small_pool_goes_back_without_another_call(scene: &Scene) -> Result {
+    let mut producer = scene.producer(Delivery::Lossless)?;
+    producer.fix_pool(3)?;
+    let mut consumer = scene.consumer()?;
+    producer.publish(3)?;
+    (0..5).try_for_each(|_| consumer.frame().map(drop).and_then(|()| producer.publish(1)))
+}
+
 pub fn notices_never_come_on_the_thread_that_publishes(scene: &Scene) -> Result {
     let (tell, threads) = mpsc::channel();
     let mut producer = scene.producer_with(PublisherOptions {

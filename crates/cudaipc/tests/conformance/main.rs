@@ -49,6 +49,8 @@ macro_rules! for_any_memory {
             frames::the_pool_shrinks_after_a_burst,
             delivery::a_late_joiner_gets_the_newest_frame_at_once,
             delivery::a_subscriber_is_heard_when_a_steady_stream_pauses,
+            delivery::a_flood_arrives_whole_and_its_last_loans_come_back,
+            delivery::a_frame_from_a_small_pool_goes_back_without_another_call,
             delivery::notices_never_come_on_the_thread_that_publishes,
             delivery::a_frozen_or_killed_subscriber_costs_the_others_nothing,
             delivery::a_lossless_publisher_waits_for_all_but_those_who_ask_for_latest,

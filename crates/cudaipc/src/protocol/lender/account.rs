@@ -36,6 +36,8 @@ pub struct Account {
     pub phase: Phase,
     pub stats: PeerStats,
     pub accepts: Option<String>,
+    /// It spins for frames, and needs no waking.
+    pub polls: bool,
     pub backlog: Backlog,
     pub stall: Option<Stall>,
     /// How many times it has been sent `End` and has not confirmed that.
@@ -57,6 +59,7 @@ impl Account {
             phase: Phase::Greeted { since: now },
             stats,
             accepts: None,
+            polls: false,
             backlog: Backlog::default(),
             stall: None,
             unconfirmed_ends: 0,
@@ -86,12 +89,13 @@ impl Account {
         self.outbox.is_empty() && self.backlog.front().is_none()
     }
 
-    /// Whether it holds no frame but `newest`, has room for the next, and is owed nothing.
-    pub fn keeps_up_with(&self, newest: &Arc<Offer>) -> bool {
-        self.is_subscribed()
-            && self.is_flushed()
-            && self.stats.window > 1
-            && self.loans.iter().all(|loan| Arc::ptr_eq(loan, newest))
+    /// Whether it is owed nothing, and the next frame would go out at once.
+    pub fn is_ready(&self) -> bool {
+        self.is_subscribed() && self.is_flushed() && self.held() < self.stats.window
+    }
+
+    pub fn holds_only(&self, offer: &Arc<Offer>) -> bool {
+        self.loans.iter().all(|loan| Arc::ptr_eq(loan, offer))
     }
 
     /// Whether the stream has an end that it has yet to confirm.

@@ -7,6 +7,7 @@ mod account;
 mod backlog;
 mod stream;
 mod waiting;
+mod wakeups;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -201,6 +202,7 @@ impl Lender {
         account.accepts = checked_caps(hello.accepts)?;
         account.stats.peer.name = printable(&hello.name.chars().take(64).collect::<String>());
         account.stats.window = window;
+        account.polls = hello.polls;
         account.stats.delivery = if hello.latest { Delivery::Latest } else { self.totals.delivery };
         let first = self.newest.as_ref().map_or(self.totals.sent, |offer| offer.sequence);
         account.say(&wire::Terms { lossless: account.is_lossless(), first });

@@ -43,13 +43,6 @@ impl Account {
 }
 
 impl Lender {
-    /// Whether a subscriber's releases may stay unread until the next frame has been sent. They may
-    /// if they can free nothing, because the one frame that it holds is kept for late joiners anyway.
-    pub fn can_hear_later(&self, id: u64) -> bool {
-        let newest = self.newest.as_ref().filter(|_| !self.has_ended);
-        self.accounts.get(&id).zip(newest).is_some_and(|(it, newest)| it.keeps_up_with(newest))
-    }
-
     /// Whether the publisher may go ahead. Reports and demotes those who have held it up too long.
     pub fn verdict(&mut self, need: Need, now: Duration) -> Verdict {
         let mut verdict = Verdict::Go;

@@ -4,3 +4,4 @@ mod pair;
 mod parsers;
 mod properties;
 mod stories;
+mod wakeups;

@@ -72,7 +72,7 @@ pub struct Subscriber {
     pub dropped: u64,
     pub is_alive: bool,
     pub has_left: bool,
-    hello: wire::Hello,
+    pub hello: wire::Hello,
     /// On its way to the subscriber.
     socket: Vec<u8>,
     decoder: Decoder,
@@ -304,7 +304,7 @@ impl Pair {
                 Step::Deliver(Delivered::Frame(frame)) => {
                     let sequence = frame.message.sequence;
                     it.dropped += it.borrower.missed_before(sequence);
-                    it.held.push_back(frame);
+                    it.held.push_back(*frame);
                     break Got::Frame(sequence);
                 }
                 Step::Deliver(Delivered::Event(event)) => break Got::Event(event.body),

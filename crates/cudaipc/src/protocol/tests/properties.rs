@@ -15,6 +15,7 @@ const SUBSCRIBERS: usize = 2;
 enum Move {
     Publish { is_written: bool },
     FinishWriting,
+    Nudge,
     Announce,
     End,
     Pass(u64),
@@ -40,6 +41,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     let one = prop_oneof![
         6 => any::<bool>().prop_map(|is_written| Move::Publish { is_written }),
         2 => Just(Move::FinishWriting),
+        2 => Just(Move::Nudge),
         2 => prop_oneof![Just(Move::Announce), Just(Move::End)],
         2 => (0..120u64).prop_map(Move::Pass),
         6 => (who(), bytes()).prop_map(|(who, bytes)| Move::Write(who, bytes)),
@@ -99,6 +101,7 @@ impl Play {
                 let unwritten = (0..pair.lender.next_sequence()).find(|it| !pair.is_written(*it));
                 unwritten.into_iter().for_each(|it| pair.finish_writing(it));
             }
+            Move::Nudge => pair.lender.nudge(),
             Move::Announce => {
                 pair.announce(&script.len().to_string(), None);
                 script.push(Got::Event(script.len().to_string()));

@@ -298,25 +298,3 @@ fn a_subscriber_that_never_unmaps_is_refused_at_the_limit_of_regions() {
     pair.tidy();
     assert!(pair.notices.iter().any(|it| it.to_string().contains("over 4096 regions")));
 }
-
-#[test]
-fn releases_may_stay_unread_only_while_they_would_free_nothing() {
-    let mut pair = Pair::new(Lossless, None);
-    let (wide, narrow) = (pair.join(4), pair.join(1));
-    let may_wait = |pair: &Pair, who: usize| pair.lender.can_hear_later(pair.subscribers[who].id);
-    let first = pair.publish_unfinished();
-    pair.finish_writing(first);
-    assert!(!may_wait(&pair, wide), "it is owed a frame");
-    assert_eq!((pair.recv(wide), pair.recv(narrow)), (Some(Frame(0)), Some(Frame(0))));
-    assert!(may_wait(&pair, wide));
-    assert!(!may_wait(&pair, narrow), "it has no room for the next frame");
-
-    pair.publish();
-    pair.recv(wide);
-    assert!(!may_wait(&pair, wide), "it holds an older frame");
-    pair.drain(wide);
-    assert!(may_wait(&pair, wide));
-    pair.lender.end();
-    pair.drain(wide);
-    assert!(!may_wait(&pair, wide), "no next frame will come");
-}
