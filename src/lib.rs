@@ -18,7 +18,12 @@ pub mod meta;
 #[doc(hidden)]
 pub mod text;
 
+use glib::prelude::*;
+
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
+    // Loans outlive the elements. `gst_deinit` drops the registry first, and after that a buffer
+    // can no longer be freed.
+    gst::Registry::get().add_weak_ref_notify(cudaipc::prepare_for_exit);
     names::register(plugin)
 }
 

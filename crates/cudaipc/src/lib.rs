@@ -59,7 +59,7 @@ pub use memory::{
     Allocator, Exports, Layout, Lease, MemoryKind, Plane, Pointer, Pool, Region, View, copy,
 };
 pub use meta::{Meta, Value};
-pub use os::{Access, Address, Trust, now};
+pub use os::{Access, Address, Trust, now, prepare_for_exit};
 pub use pixel::{PixelFormat, PlaneShape};
 pub use publisher::{Outgoing, Publisher, PublisherNotice, PublisherOptions};
 pub use stats::{Copies, Peer, PeerStats, PublisherStats, SubscriberStats};

@@ -1,6 +1,5 @@
 //! Background threads that survive `fork` and `exit`.
 
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -40,8 +39,8 @@ impl Worker {
         self.running_in = None;
     }
 
-    /// Runs `job`, or leaks it if the process is exiting: a call into the CUDA driver while that
-    /// unloads can crash.
+    /// Runs `job`, or leaks it if the process is exiting: a call into the CUDA driver or another
+    /// library while that is torn down can crash.
     pub fn unless_exiting(job: impl FnOnce()) {
         let _working = WORKING.read();
         if EXITING.load(Ordering::SeqCst) { std::mem::forget(job) } else { job() }
@@ -50,11 +49,17 @@ impl Worker {
     /// Makes `exit` stop the workers before it runs the handlers registered so far.
     pub fn stop_at_exit() {
         extern "C" fn stop() {
-            EXITING.store(true, Ordering::SeqCst);
-            drop(WORKING.try_write_for(Duration::from_secs(1)));
+            prepare_for_exit();
         }
-        static REGISTERED: Once = Once::new();
         // SAFETY: `stop` cannot unwind, and the C library runs it before unloading this code.
-        REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop) });
+        unsafe { libc::atexit(stop) };
     }
+}
+
+/// From now on, background threads free nothing that dropped publishers and subscribers have left,
+/// such as the owners of frames on loan. `exit` does this by itself. Call it sooner if you are about
+/// to shut down a library that those owners belong to.
+pub fn prepare_for_exit() {
+    EXITING.store(true, Ordering::SeqCst);
+    drop(WORKING.try_write_for(Duration::from_secs(1)));
 }

@@ -1,12 +1,13 @@
 //! The thread that accepts subscribers, takes back their loans and tells the notices.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::hub::Hub;
+use crate::os::Worker;
 use crate::{Error, PublisherNotice, Result};
 
 /// How long a closed publisher with no subscribers waits for a GPU that may have failed.
@@ -30,7 +31,11 @@ impl Shared {
         });
         let for_thread = shared.clone();
         let thread = std::thread::Builder::new().name("cudaipc-publish".into());
-        thread.spawn(move || for_thread.serve(on_notice)).map_err(Error::os("start a thread"))?;
+        let serve = move || {
+            for_thread.serve(on_notice.as_ref());
+            Worker::unless_exiting(|| drop((for_thread, on_notice)));
+        };
+        thread.spawn(serve).map_err(Error::os("start a thread"))?;
         Ok(shared)
     }
 
@@ -56,10 +61,13 @@ impl Shared {
     }
 
     pub fn close(&self) {
+        // Only now, so that it comes before the exit handlers of the libraries that frames are from.
+        static STOPS_AT_EXIT: Once = Once::new();
+        STOPS_AT_EXIT.call_once(Worker::stop_at_exit);
         self.with_hub(Hub::close);
     }
 
-    fn serve(&self, on_notice: Option<Listener>) {
+    fn serve(&self, on_notice: Option<&Listener>) {
         let mailbox = self.hub.lock().mailbox.clone();
         let mut ready = Vec::new();
         let mut deserted_since = None;
@@ -71,9 +79,13 @@ impl Shared {
                 && (hub.sweep().is_none()
                     || deserted_since.get_or_insert_with(Instant::now).elapsed() > LAST_FENCE_TIME);
             let notices = std::mem::take(&mut hub.lender.fallout.notices);
-            let listener = on_notice.as_ref().filter(|_| !hub.is_closed());
+            let listener = on_notice.filter(|_| !hub.is_closed());
+            let orphans = hub.is_closed().then(|| hub.take_spent());
             // Memory goes back to its pool first, so that a woken publisher finds it there.
             self.unlock(hub);
+            if let Some(orphans) = orphans {
+                Worker::unless_exiting(|| drop(orphans));
+            }
             self.changed.notify_all();
             if let Some(listener) = listener {
                 notices.into_iter().for_each(listener);
