@@ -60,8 +60,8 @@ impl Entry {
 }
 
 impl Scenario {
-    /// The index of the entry for each trial, in order. The entries take turns, so that a change in
-    /// the machine's mood touches them all.
+    /// The index of the entry for each trial, in order. Most entries take turns, so that a change
+    /// in the machine's mood touches them all.
     pub fn turns(self, entries: &[Entry], rounds: u32) -> Vec<usize> {
         let turn = |round| {
             (0..entries.len()).filter(move |index| round == 0 || entries[*index].needs_rounds())

@@ -53,12 +53,15 @@ impl Socket {
     /// Sends as much as fits, which may be nothing. The descriptor goes with the first byte.
     /// `None` means that the peer has hung up; what it sent before can still be read.
     pub fn send(&self, bytes: &[u8], descriptor: Option<BorrowedFd<'_>>) -> Result<Option<usize>> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if descriptor.is_some() {
+        let outcome = if descriptor.is_some() {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
-        }
-        match net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+            net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+        } else {
+            net::send(&self.0, bytes, SendFlags::NOSIGNAL)
+        };
+        match outcome {
             Ok(sent) => Ok(Some(sent)),
             Err(Errno::AGAIN) => Ok(Some(0)),
             Err(Errno::PIPE | Errno::CONNRESET) => Ok(None),

@@ -10,7 +10,6 @@ pub mod inbox;
 pub mod lender;
 pub mod metas;
 pub mod nvcodec;
-pub mod pace;
 pub mod wire;
 
 #[cfg(test)]

@@ -12,8 +12,7 @@ use crate::memory::Watcher;
 use crate::os::{self, Bell, Listener, Poller};
 use crate::protocol::convert::nanoseconds;
 use crate::protocol::framing;
-use crate::protocol::lender::{Lender, Need, Offer, Shareable, Verdict};
-use crate::protocol::pace::{Pace, Tempo};
+use crate::protocol::lender::{Lender, Need, Offer, Pace, Shareable, Tempo, Verdict};
 use crate::{Error, PublisherNotice, Region, Result};
 
 /// The tokens of what is no connection. Those count up from 1.
@@ -24,8 +23,6 @@ const BELL: u64 = u64::MAX;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(1);
 /// How long to stop accepting after a failure, such as having no descriptors left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
-/// Frames that are closer than this make a rush, in which releases wake nobody.
-const RUSH_PERIOD: Duration = Duration::from_micros(100);
 /// A subscriber that is nudged longer ahead than this wakes for nothing.
 const NUDGE_LEAD: Duration = Duration::from_micros(100);
 
@@ -85,7 +82,7 @@ impl Hub {
             accept_again_at: None,
             cannot_accept: false,
             connections: BTreeMap::new(),
-            pace: Pace::new(RUSH_PERIOD),
+            pace: Pace::default(),
             heralded_at: None,
             nudging_pays: false,
             regions: BTreeMap::new(),
@@ -247,8 +244,7 @@ impl Hub {
     }
 
     /// Follows the sending of a frame. Waking the service thread for each release would cost more
-    /// than the frame did, so in a steady stream the subscribers that keep up are muted, and read
-    /// here.
+    /// than the frame did, so the subscribers whose releases can wait are muted, and read here.
     fn collect(&mut self, id: u64, now: Duration) -> Result<bool> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(true) };
         let tempo = self.pace.tempo();

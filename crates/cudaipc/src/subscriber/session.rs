@@ -19,14 +19,11 @@ use crate::protocol::borrower::{Announced, Borrower, Delivered, Mapped, Reaction
 use crate::protocol::convert::size;
 use crate::protocol::framing::{self, Decoder};
 use crate::protocol::metas;
-use crate::protocol::pace::{Pace, Tempo};
 use crate::protocol::wire::{self, FromPublisher};
 use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
 
 /// The most reads for one look at the queue, so that a flood cannot keep us from returning.
 const READS_AT_ONCE: usize = 256;
-/// Frames that are closer than this make a rush, in which we stay awake between them.
-const RUSH_PERIOD: Duration = Duration::from_micros(50);
 
 impl Mapped for Arc<Mapping> {
     fn word(&self, index: u32) -> Option<u32> {
@@ -46,7 +43,6 @@ pub(super) struct Session {
     fault: Option<Error>,
     /// When a legacy handle failed to open, while it is unknown whether its publisher is dying.
     suspected_at: Option<Duration>,
-    pace: Pace,
     pacer: Pacer,
     full_window: FullWindow,
     /// The last poll found nothing, so the next has to be waited for.
@@ -68,7 +64,6 @@ impl Session {
             notices: VecDeque::new(),
             fault: None,
             suspected_at: None,
-            pace: Pace::new(RUSH_PERIOD),
             pacer: Pacer::default(),
             full_window: FullWindow::default(),
             is_drained: false,
@@ -114,17 +109,10 @@ impl Session {
             self.fault = Some(fault);
             self.borrower.hang_up();
         }
-        let now = os::now();
-        let polled = self.next(options, stats, now)?;
-        self.is_drained = false;
-        match polled {
-            // Waking us would cost the publisher more than the frame does.
-            Polled::Nothing if self.pace.is_frame_imminent(now) => std::thread::yield_now(),
-            Polled::Nothing => {
-                self.is_drained = true;
-                self.link.set_batch(1);
-            }
-            Polled::Item(_) | Polled::Lost(_) => {}
+        let polled = self.next(options, stats)?;
+        self.is_drained = matches!(polled, Polled::Nothing);
+        if self.is_drained {
+            self.link.set_batch(1);
         }
         Ok(polled)
     }
@@ -201,15 +189,11 @@ impl Session {
         self.link.send_bytes(&[framing::preamble(), framing::encode(&hello)].concat());
     }
 
-    fn next(
-        &mut self,
-        options: &SubscriberOptions,
-        stats: &mut SubscriberStats,
-        now: Duration,
-    ) -> Result<Polled> {
+    fn next(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<Polled> {
         if let Some(notice) = self.notices.pop_front() {
             return Ok(Polled::Item(Item::Notice(notice)));
         }
+        let now = os::now();
         let delivered = loop {
             match self.borrower.step(options.patience, now) {
                 Step::Deliver(delivered) => break delivered,
@@ -234,7 +218,6 @@ impl Session {
         self.link.set_batch(self.batch_after(&delivered, options.window));
         Ok(match delivered {
             Delivered::Frame(frame) => {
-                self.pace.note_frame(now);
                 Polled::Item(Item::Frame(self.lend(*frame, options, stats, now)?))
             }
             Delivered::Event(event) => Polled::Item(Item::Event(event)),
@@ -246,16 +229,15 @@ impl Session {
         })
     }
 
-    /// While a lossless subscriber has frames queued or is in a rush, releases can share a message.
-    /// Scarce memory goes back at once.
+    /// While a lossless subscriber has frames queued, the publisher is ahead, and releases can
+    /// share a message. Scarce memory goes back at once.
     fn batch_after(&self, delivered: &Delivered<Arc<Mapping>>, window: u32) -> usize {
         let is_plentiful =
             matches!(delivered, Delivered::Frame(it) if it.message.keep_at_most.is_none());
         let can_wait = is_plentiful && self.delivery() == Some(Delivery::Lossless);
-        let more_follow = self.borrower.queued_frames() > 0 || self.pace.tempo() == Tempo::Rush;
-        // The publisher may have only as many frames as we have seen regions.
+        // A publisher may have no more frames than it has regions, so keep only a small part.
         let batch = (window as usize / 4).min(self.borrower.region_count() / 3);
-        if can_wait && more_follow { batch.max(1) } else { 1 }
+        if can_wait && self.borrower.queued_frames() > 0 { batch.max(1) } else { 1 }
     }
 
     fn lost(&mut self, now: Duration) -> Result<Polled> {

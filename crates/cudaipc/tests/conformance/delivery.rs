@@ -34,9 +34,9 @@ pub fn a_subscriber_is_heard_when_a_steady_stream_pauses(scene: &Scene) -> Resul
     until("it has left", || producer.publisher.subscriber_count() == 0)
 }
 
-/// Blank frames come fast enough for a rush, in which both ends put off what they can.
+/// Blank frames come fast enough for a rush, in which the publisher puts off reading.
 pub fn a_flood_arrives_whole_and_its_last_loans_come_back(scene: &Scene) -> Result {
-    const FRAMES: u64 = 2_000;
+    const FRAMES: u64 = 2_003;
     let mut producer = scene.producer(Delivery::Lossless)?;
     producer.set_format("small")?;
     producer.write_every = 499;
@@ -49,10 +49,7 @@ pub fn a_flood_arrives_whole_and_its_last_loans_come_back(scene: &Scene) -> Resu
             producer.publish(FRAMES)?;
             taking.join().expect("it does not panic")
         })?;
-        until("the last loan is back", || {
-            let is_idle = matches!(consumer.subscriber.try_recv(), Ok(None));
-            is_idle && producer.publisher.stats().subscribers[0].held == 0
-        })?;
+        until("the last loan is back", || producer.publisher.stats().subscribers[0].held == 0)?;
     }
     let stats = consumer.subscriber.stats();
     assert_eq!((stats.received, stats.dropped), (2 * FRAMES, 0));

@@ -134,3 +134,35 @@ fn a_subscriber_speaks_version_1() {
     drop(tensor);
     assert_eq!(peer.until(103), b"\x08\x09");
 }
+
+#[test]
+fn a_heralded_frame_follows_a_nudge() {
+    let stream = Stream::new();
+    let peer = stream.connect();
+    peer.send(b"CUDAIPC\x01\x02\0\0\0\x65\0\0\0\x18\x08");
+    stream.publisher.wait_for_subscribers(2, Some(LIMIT)).unwrap();
+    // Nudges start once frames have been seen to follow their heralds closely.
+    let is_nudged = || {
+        let frame = stream.frame(0);
+        stream.publisher.herald();
+        let sequence = stream.publisher.publish(frame).unwrap();
+        let before = std::iter::repeat_with(|| peer.next().0).take_while(|kind| *kind != FRAME);
+        let nudges = before.filter(|kind| *kind == 13).count();
+        let mut release = vec![0x08];
+        prost::encode_length_delimiter(sequence as usize, &mut release).unwrap();
+        peer.send(&message(102, &[release]));
+        nudges == 1
+    };
+    cudaipc_soak::until("a nudge comes", is_nudged).unwrap();
+}
+
+#[test]
+fn a_subscriber_that_polls_says_so() {
+    let (name, busy_poll) = (Some("new".into()), Duration::from_millis(10));
+    let mut listening = Listening::new(SubscriberOptions { name, busy_poll, ..Default::default() });
+    let peer = listening.accept();
+    peer.send(b"CUDAIPC\x01\0\0\0\0\x01\0\0\0\0\0\0\0\x03\0\0\0");
+    listening.recv().unwrap();
+    assert_eq!(peer.take(8), b"CUDAIPC\x01");
+    assert_eq!(peer.next(), (101, b"\x12\x03new\x18\x10\x38\x01".into()));
+}

@@ -5,6 +5,7 @@
 
 mod account;
 mod backlog;
+mod pace;
 mod stream;
 mod waiting;
 mod wakeups;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use account::{Account, Phase};
 use backlog::Entry;
+pub use pace::{Pace, Tempo};
 pub use waiting::{Need, Verdict};
 
 use super::wire::{self, FromSubscriber};

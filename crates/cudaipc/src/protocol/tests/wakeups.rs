@@ -3,7 +3,7 @@
 use super::pair::Got::Frame;
 use super::pair::Pair;
 use crate::Delivery::Lossless;
-use crate::protocol::pace::Tempo::{Idle, Rush, Steady};
+use crate::protocol::lender::Tempo::{Idle, Rush, Steady};
 
 const NUDGE: &[u8] = b"\0\0\0\0\x0d\0\x01\0";
 
@@ -30,27 +30,42 @@ fn in_a_steady_stream_releases_may_stay_unread_only_while_they_would_free_nothin
     assert!(!may_wait(&pair, wide), "no next frame will come");
 }
 
-#[test]
-fn in_a_rush_releases_are_read_at_half_a_window_and_wake_us_at_a_full_one() {
+/// How many loans a subscriber has in a rush when it is first read, and when it first wakes us.
+fn first_heard(window: u32, regions: u64) -> (usize, usize) {
     let mut pair = Pair::new(Lossless, None);
-    let who = pair.join(4);
+    let who = pair.join(window);
     let id = pair.subscribers[who].id;
+    pair.lender.totals.regions = regions;
     let after_a_frame = |_| {
         pair.publish();
+        pair.exchange(who);
         assert!(!pair.lender.can_hear_later(id, Idle) && !pair.lender.can_skip_hearing(id, Steady));
         (pair.lender.can_skip_hearing(id, Rush), pair.lender.can_hear_later(id, Rush))
     };
-    let verdicts: Vec<_> = (0..5).map(after_a_frame).collect();
-    assert_eq!(
-        verdicts,
-        [(true, true), (false, true), (false, true), (false, false), (false, false)]
-    );
+    let verdicts: Vec<_> = (0..window).map(after_a_frame).collect();
+    let unread = verdicts.iter().take_while(|(skips, _)| *skips).count();
+    (unread + 1, verdicts.iter().take_while(|(_, can_wait)| *can_wait).count() + 1)
+}
 
-    pair.drain(who);
+#[test]
+fn in_a_rush_releases_are_read_before_the_window_or_the_pool_runs_out() {
+    assert_eq!(first_heard(4, 100), (2, 4));
+    assert_eq!(first_heard(32, 100), (8, 32));
+    assert_eq!(first_heard(32, 6), (5, 5));
+    assert_eq!(first_heard(32, 2), (1, 2));
+}
+
+#[test]
+fn releases_of_scarce_memory_never_wait() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    let id = pair.subscribers[who].id;
+    pair.lender.totals.regions = 100;
+    pair.publish();
     assert!(pair.lender.can_skip_hearing(id, Rush));
-    // As after a frame of scarce memory, which is not kept.
+    // Such a frame is not kept for late joiners.
     pair.lender.forget_newest();
-    assert!(!pair.lender.can_hear_later(id, Rush));
+    assert!(!pair.lender.can_hear_later(id, Rush) && !pair.lender.can_skip_hearing(id, Rush));
 }
 
 fn is_nudged(pair: &mut Pair, who: usize) -> bool {
@@ -75,10 +90,15 @@ fn only_a_sleeping_subscriber_with_room_is_nudged_and_it_skips_the_nudge() {
 #[test]
 fn nudges_do_not_pile_up_for_a_subscriber_that_reads_nothing() {
     let mut pair = Pair::new(Lossless, None);
-    let who = pair.join(4);
-    (0..3).for_each(|_| pair.lender.nudge());
-    assert!(is_nudged(&mut pair, who) && pair.write(who, NUDGE.len()));
-    assert!(!is_nudged(&mut pair, who));
+    let who = pair.join(32);
+    let is_nudged_for_a_frame = |_: &u32| {
+        (0..3).for_each(|_| pair.lender.nudge());
+        let was_nudged = is_nudged(&mut pair, who) && pair.write(who, NUDGE.len());
+        assert!(!is_nudged(&mut pair, who), "it is nudged twice");
+        pair.publish();
+        was_nudged
+    };
+    assert_eq!((0..32).filter(is_nudged_for_a_frame).collect::<Vec<_>>(), [0, 1, 2, 3]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! How fast frames are coming, which decides how each end waits for the other.
+//! How fast frames are coming, which decides how the publisher listens for releases.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use std::time::Duration;
 const LULL: Duration = Duration::from_millis(250);
 /// The same for a rush. Nobody is heard for this long at its end, so it is short.
 const RUSH_LULL: Duration = Duration::from_millis(1);
-/// A rush is judged over this many frames, which no burst from a decoder or a queue reaches.
+/// Frames that are closer than this, on average, make a rush.
+const RUSH_PERIOD: Duration = Duration::from_micros(100);
+/// That average is over this many frames, so that a decoder's bursts make none.
 const RUN: u32 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,9 +20,8 @@ pub enum Tempo {
     Rush,
 }
 
+#[derive(Default)]
 pub struct Pace {
-    /// Frames that are closer than this, on average, make a rush.
-    rush_period: Duration,
     tempo: Tempo,
     last_frame: Option<Duration>,
     run_start: Duration,
@@ -28,11 +29,6 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(rush_period: Duration) -> Self {
-        let (run_start, run_len) = (Duration::ZERO, 0);
-        Self { rush_period, tempo: Tempo::Idle, last_frame: None, run_start, run_len }
-    }
-
     pub fn tempo(&self) -> Tempo {
         self.tempo
     }
@@ -51,7 +47,7 @@ impl Pace {
     fn extend_run(&mut self, now: Duration) {
         self.run_len += 1;
         if self.run_len == RUN {
-            let is_rush = now.saturating_sub(self.run_start) < RUN * self.rush_period;
+            let is_rush = now.saturating_sub(self.run_start) < RUN * RUSH_PERIOD;
             self.restart(if is_rush { Tempo::Rush } else { Tempo::Steady }, now);
         } else if self.tempo == Tempo::Idle {
             self.tempo = Tempo::Steady;
@@ -77,19 +73,11 @@ impl Pace {
             Tempo::Rush => Some(last + RUSH_LULL),
         }
     }
-
-    /// Whether this is a rush, and its next frame is due any moment.
-    pub fn is_frame_imminent(&self, now: Duration) -> bool {
-        self.tempo == Tempo::Rush
-            && self.last_frame.is_some_and(|last| now < last + 2 * self.rush_period)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const PERIOD: Duration = Duration::from_micros(50);
 
     /// Notes `count` frames that are `gap` apart, and gives the tempo after each.
     fn play(pace: &mut Pace, now: &mut Duration, count: u32, gap: Duration) -> Vec<Tempo> {
@@ -103,29 +91,27 @@ mod tests {
 
     #[test]
     fn bursts_and_frames_that_are_merely_quick_make_no_rush() {
-        let (mut pace, mut now) = (Pace::new(PERIOD), Duration::ZERO);
+        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
         assert_eq!(play(&mut pace, &mut now, 2, RUSH_LULL), [Tempo::Idle, Tempo::Steady]);
         for _ in 0..10 {
             now += RUSH_LULL;
             assert!(!play(&mut pace, &mut now, RUN, Duration::ZERO).contains(&Tempo::Rush));
         }
         now += RUSH_LULL;
-        assert!(!play(&mut pace, &mut now, 10 * RUN, PERIOD).contains(&Tempo::Rush));
-        assert!(!pace.is_frame_imminent(now));
+        assert!(!play(&mut pace, &mut now, 10 * RUN, RUSH_PERIOD).contains(&Tempo::Rush));
     }
 
     #[test]
     fn a_rush_ends_when_the_frames_slow_down() {
-        let (mut pace, mut now) = (Pace::new(PERIOD), Duration::ZERO);
-        assert_eq!(play(&mut pace, &mut now, RUN + 1, PERIOD / 2).pop(), Some(Tempo::Rush));
-        assert_eq!(play(&mut pace, &mut now, RUN, PERIOD * 2).pop(), Some(Tempo::Steady));
+        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
+        assert_eq!(play(&mut pace, &mut now, RUN + 1, RUSH_PERIOD / 2).pop(), Some(Tempo::Rush));
+        assert_eq!(play(&mut pace, &mut now, RUN, RUSH_PERIOD * 2).pop(), Some(Tempo::Steady));
     }
 
     #[test]
     fn a_rush_that_stops_is_soon_over_and_then_the_stream_is_idle() {
-        let (mut pace, mut now) = (Pace::new(PERIOD), Duration::ZERO);
+        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
         play(&mut pace, &mut now, RUN + 1, Duration::ZERO);
-        assert!(pace.is_frame_imminent(now + PERIOD) && !pace.is_frame_imminent(now + 2 * PERIOD));
         assert_eq!((pace.expire(now), pace.tempo()), (Some(now + RUSH_LULL), Tempo::Rush));
         assert_eq!((pace.expire(now + RUSH_LULL), pace.tempo()), (Some(now + LULL), Tempo::Steady));
         assert_eq!((pace.expire(now + LULL), pace.tempo()), (None, Tempo::Idle));
