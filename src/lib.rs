@@ -4,6 +4,7 @@
 
 mod bus;
 mod caps;
+mod deinit;
 mod enums;
 mod events;
 mod memory;
@@ -18,13 +19,8 @@ pub mod meta;
 #[doc(hidden)]
 pub mod text;
 
-use glib::prelude::*;
-
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    // Loans outlive the elements. `gst_deinit` drops the registry first, and after that a buffer
-    // can no longer be freed.
-    gst::Registry::get().add_weak_ref_notify(cudaipc::prepare_for_exit);
-    names::register(plugin)
+    names::register(plugin).map(|()| deinit::watch())
 }
 
 gst::plugin_define!(

@@ -55,6 +55,8 @@ fn is_freed_after(meanwhile: impl FnOnce()) -> bool {
 #[test]
 fn a_buffer_that_comes_back_after_gst_deinit_is_left_alone() {
     assert!(is_freed_after(|| ()));
+    // As a language binding does.
+    std::mem::forget(gst::Registry::get());
     // SAFETY: nothing here uses GStreamer afterwards.
     assert!(!is_freed_after(|| unsafe { gst::deinit() }));
 }

@@ -44,12 +44,14 @@ pub(crate) fn after(delay: Duration, job: impl FnOnce() + Send + 'static) {
     CHANGED.notify_one();
 }
 
-/// Waits for every job given to [`soon`] so far.
+/// Waits for every job given to [`soon`] so far, unless they will never run.
 pub(crate) fn catch_up() {
     let (done, wait) = mpsc::channel::<()>();
     soon(move || drop(done));
     if AGENDA.lock().worker.is_running() {
-        let _ = wait.recv();
+        while wait.recv_timeout(Worker::LINGER) == Err(mpsc::RecvTimeoutError::Timeout)
+            && !Worker::is_exiting()
+        {}
     }
 }
 

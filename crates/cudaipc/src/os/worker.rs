@@ -43,7 +43,11 @@ impl Worker {
     /// library while that is torn down can crash.
     pub fn unless_exiting(job: impl FnOnce()) {
         let _working = WORKING.read();
-        if EXITING.load(Ordering::SeqCst) { std::mem::forget(job) } else { job() }
+        if Self::is_exiting() { std::mem::forget(job) } else { job() }
+    }
+
+    pub fn is_exiting() -> bool {
+        EXITING.load(Ordering::SeqCst)
     }
 
     /// Makes `exit` stop the workers before it runs the handlers registered so far.
@@ -56,10 +60,11 @@ impl Worker {
     }
 }
 
-/// From now on, background threads free nothing that dropped publishers and subscribers have left,
-/// such as the owners of frames on loan. `exit` does this by itself. Call it sooner if you are about
-/// to shut down a library that those owners belong to.
+/// Stops all background work for good, as `exit` does: nothing more is freed, returned or told. It
+/// is for the plugin, whose GStreamer may be shut down before the process is.
+#[doc(hidden)]
 pub fn prepare_for_exit() {
-    EXITING.store(true, Ordering::SeqCst);
-    drop(WORKING.try_write_for(Duration::from_secs(1)));
+    if !EXITING.swap(true, Ordering::SeqCst) {
+        drop(WORKING.try_write_for(Duration::from_secs(1)));
+    }
 }

@@ -61,7 +61,7 @@ impl Shared {
     }
 
     pub fn close(&self) {
-        // Only now, so that it comes before the exit handlers of the libraries that frames are from.
+        // This late, so that it comes before the exit handlers of the libraries in use so far.
         static STOPS_AT_EXIT: Once = Once::new();
         STOPS_AT_EXIT.call_once(Worker::stop_at_exit);
         self.with_hub(Hub::close);
@@ -80,15 +80,13 @@ impl Shared {
                     || deserted_since.get_or_insert_with(Instant::now).elapsed() > LAST_FENCE_TIME);
             let notices = std::mem::take(&mut hub.lender.fallout.notices);
             let listener = on_notice.filter(|_| !hub.is_closed());
-            let orphans = hub.is_closed().then(|| hub.take_spent());
-            // Memory goes back to its pool first, so that a woken publisher finds it there.
+            let spent = hub.take_spent();
             self.unlock(hub);
-            if let Some(orphans) = orphans {
-                Worker::unless_exiting(|| drop(orphans));
-            }
+            // Memory goes back to its pool first, so that a woken publisher finds it there.
+            Worker::unless_exiting(|| drop(spent));
             self.changed.notify_all();
             if let Some(listener) = listener {
-                notices.into_iter().for_each(listener);
+                Worker::unless_exiting(|| notices.into_iter().for_each(listener));
             }
             if is_done {
                 return;

@@ -34,7 +34,7 @@ pub fn a_subscriber_is_heard_when_a_steady_stream_pauses(scene: &Scene) -> Resul
     until("it has left", || producer.publisher.subscriber_count() == 0)
 }
 
-/// Blank frames come fast enough for a rush, in which the publisher puts off reading.
+/// On all but the slowest machines, blank frames make a rush, in which the publisher puts off reading.
 pub fn a_flood_arrives_whole_and_its_last_loans_come_back(scene: &Scene) -> Result {
     const FRAMES: u64 = 2_003;
     let mut producer = scene.producer(Delivery::Lossless)?;
