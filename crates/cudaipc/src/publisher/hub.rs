@@ -60,7 +60,7 @@ pub(super) struct Hub {
     pace: Pace,
     /// When the coming frame was heralded.
     heralded_at: Option<Duration>,
-    /// The last frame was complete, and followed its herald closely.
+    /// The last frame followed its herald closely.
     nudging_pays: bool,
     /// The regions that we watch, each with the bytes that it adds to the figures.
     regions: BTreeMap<u64, Option<u64>>,
@@ -110,8 +110,7 @@ impl Hub {
         let sequence = self.lender.next_sequence();
         let subscribers = || self.lender.subscriber_count().max(1) as u32;
         let now = os::now();
-        let is_prompt = self.heralded_at.take().is_some_and(|at| now < at + NUDGE_LEAD);
-        self.nudging_pays = is_prompt && lent.fence.is_none();
+        self.nudging_pays = self.heralded_at.take().is_some_and(|at| now < at + NUDGE_LEAD);
         message.sequence = sequence;
         message.keep_at_most = pool_size.map(|size| size.saturating_sub(1) / subscribers());
         message.published = nanoseconds(now);
