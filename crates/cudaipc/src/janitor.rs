@@ -46,13 +46,27 @@ pub(crate) fn after(delay: Duration, job: impl FnOnce() + Send + 'static) {
 
 /// Waits for every job given to [`soon`] so far, unless they will never run.
 pub(crate) fn catch_up() {
-    let (done, wait) = mpsc::channel::<()>();
-    soon(move || drop(done));
-    if AGENDA.lock().worker.is_running() {
-        while wait.recv_timeout(Worker::LINGER) == Err(mpsc::RecvTimeoutError::Timeout)
-            && !Worker::is_exiting()
-        {}
+    let done = bookmark();
+    while done.recv_timeout(Worker::LINGER) == Err(mpsc::RecvTimeoutError::Timeout)
+        && !Worker::is_exiting()
+    {}
+}
+
+/// Finishes the clean-up that is due, and then stops all background work for good, as `exit` does.
+/// It is for the plugin, whose GStreamer may be shut down long before the process is.
+#[doc(hidden)]
+pub fn prepare_for_exit() {
+    if !Worker::is_exiting() && AGENDA.lock().worker.is_running() {
+        let _ = bookmark().recv_timeout(Worker::LAST_JOBS);
     }
+    Worker::stop_all();
+}
+
+/// A channel that closes after every job given to [`soon`] so far, or at once if there is no thread.
+fn bookmark() -> mpsc::Receiver<()> {
+    let (done, wait) = mpsc::channel();
+    soon(move || drop(done));
+    if AGENDA.lock().worker.is_running() { wait } else { mpsc::channel().1 }
 }
 
 fn work() {

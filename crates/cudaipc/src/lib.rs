@@ -55,11 +55,12 @@ mod subscriber;
 
 pub use error::{Error, Result, printable};
 pub use format::{Content, DataType, Extent, Format, Tensor, Video};
+pub use janitor::prepare_for_exit;
 pub use memory::{
     Allocator, Exports, Layout, Lease, MemoryKind, Plane, Pointer, Pool, Region, View, copy,
 };
 pub use meta::{Meta, Value};
-pub use os::{Access, Address, Trust, now, prepare_for_exit};
+pub use os::{Access, Address, Trust, now};
 pub use pixel::{PixelFormat, PlaneShape};
 pub use publisher::{Outgoing, Publisher, PublisherNotice, PublisherOptions};
 pub use stats::{Copies, Peer, PeerStats, PublisherStats, SubscriberStats};

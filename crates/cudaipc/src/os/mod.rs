@@ -15,7 +15,6 @@ mod worker;
 pub use access::{Access, Trust};
 pub use address::Address;
 pub use clock::now;
-pub use worker::prepare_for_exit;
 
 pub(crate) use access::{Credentials, is_neighbour};
 pub(crate) use descriptors::make_room_after;

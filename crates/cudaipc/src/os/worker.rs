@@ -1,6 +1,6 @@
 //! Background threads that survive `fork` and `exit`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -18,6 +18,8 @@ pub(crate) struct Worker {
 impl Worker {
     /// How long an idle worker waits for more work before it retires.
     pub const LINGER: Duration = Duration::from_millis(500);
+    /// How long a process that is shutting down waits for jobs, which may be stuck on the GPU.
+    pub const LAST_JOBS: Duration = Duration::from_secs(1);
 
     pub const fn new() -> Self {
         Self { running_in: None }
@@ -50,21 +52,24 @@ impl Worker {
         EXITING.load(Ordering::SeqCst)
     }
 
+    /// Stops all background work for good: nothing more is freed, returned or told.
+    pub fn stop_all() {
+        if !EXITING.swap(true, Ordering::SeqCst) {
+            drop(WORKING.try_write_for(Self::LAST_JOBS));
+        }
+    }
+
     /// Makes `exit` stop the workers before it runs the handlers registered so far.
     pub fn stop_at_exit() {
+        // A handler cannot be taken back, and long before this many every library is loaded.
+        static HANDLERS_LEFT: AtomicU32 = AtomicU32::new(1000);
         extern "C" fn stop() {
-            prepare_for_exit();
+            Worker::stop_all();
         }
-        // SAFETY: `stop` cannot unwind, and the C library runs it before unloading this code.
-        unsafe { libc::atexit(stop) };
-    }
-}
-
-/// Stops all background work for good, as `exit` does: nothing more is freed, returned or told. It
-/// is for the plugin, whose GStreamer may be shut down before the process is.
-#[doc(hidden)]
-pub fn prepare_for_exit() {
-    if !EXITING.swap(true, Ordering::SeqCst) {
-        drop(WORKING.try_write_for(Duration::from_secs(1)));
+        let take_one = |left: u32| left.checked_sub(1);
+        if HANDLERS_LEFT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_ok() {
+            // SAFETY: `stop` cannot unwind, and the C library runs it before unloading this code.
+            unsafe { libc::atexit(stop) };
+        }
     }
 }

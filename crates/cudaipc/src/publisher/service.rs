@@ -1,7 +1,7 @@
 //! The thread that accepts subscribers, takes back their loans and tells the notices.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -62,8 +62,7 @@ impl Shared {
 
     pub fn close(&self) {
         // This late, so that it comes before the exit handlers of the libraries in use so far.
-        static STOPS_AT_EXIT: Once = Once::new();
-        STOPS_AT_EXIT.call_once(Worker::stop_at_exit);
+        Worker::stop_at_exit();
         self.with_hub(Hub::close);
     }
 
