@@ -136,24 +136,31 @@ fn a_subscriber_speaks_version_1() {
 }
 
 #[test]
-fn a_heralded_frame_follows_a_nudge() {
+fn a_heralded_frame_follows_one_nudge_unless_the_last_was_slow_to_come() {
     let stream = Stream::new();
     let peer = stream.connect();
     peer.send(b"CUDAIPC\x01\x02\0\0\0\x65\0\0\0\x18\x08");
     stream.publisher.wait_for_subscribers(2, Some(LIMIT)).unwrap();
-    // Nudges start once frames have been seen to follow their heralds closely.
-    let is_nudged = || {
+    // As a late joiner, it gets the newest frame at once.
+    peer.until(FRAME);
+    let nudges = |lead: Duration| {
         let frame = stream.frame(0);
-        stream.publisher.herald();
+        (0..3).for_each(|_| stream.publisher.herald());
+        let ready_at = cudaipc::now() + lead;
+        cudaipc_soak::until("the frame is ready", || cudaipc::now() >= ready_at).unwrap();
         let sequence = stream.publisher.publish(frame).unwrap();
         let before = std::iter::repeat_with(|| peer.next().0).take_while(|kind| *kind != FRAME);
         let nudges = before.filter(|kind| *kind == 13).count();
         let mut release = vec![0x08];
         prost::encode_length_delimiter(sequence as usize, &mut release).unwrap();
         peer.send(&message(102, &[release]));
-        nudges == 1
+        assert!(nudges <= 1, "{nudges} nudges for one frame");
+        nudges
     };
-    cudaipc_soak::until("a nudge comes", is_nudged).unwrap();
+    // Nudges start once frames have been seen to follow their heralds closely.
+    cudaipc_soak::until("a nudge comes", || nudges(Duration::ZERO) == 1).unwrap();
+    nudges(Duration::from_millis(1));
+    assert_eq!(nudges(Duration::ZERO), 0);
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn nudges_do_not_pile_up_for_a_subscriber_that_reads_nothing() {
     let is_nudged_for_a_frame = |_: &u32| {
         (0..3).for_each(|_| pair.lender.nudge());
         let was_nudged = is_nudged(&mut pair, who) && pair.write(who, NUDGE.len());
-        assert!(!is_nudged(&mut pair, who), "it is nudged twice");
+        assert!(!is_nudged(&mut pair, who), "nudges queue up behind an unsent one");
         pair.publish();
         was_nudged
     };
