@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cudaipc::Subscriber;
+use cudaipc_soak::is_publishing;
 use gst::prelude::*;
 
 #[allow(dead_code, unused, reason = "it serves all the element tests")]
@@ -10,12 +11,6 @@ use gst::prelude::*;
 mod support;
 
 use support::{Local, PATIENCE, Socket, until};
-
-fn is_publishing() -> bool {
-    let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).ok();
-    let mut names = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-    names.any(|name| name.trim() == "cudaipc-publish")
-}
 
 /// Stops a sink while its buffer is on loan, runs `meanwhile`, and returns the loan. Tells whether
 /// the buffer was then freed.

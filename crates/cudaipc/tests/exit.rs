@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use cudaipc::{Address, Allocator, Format, Layout, Outgoing, Publisher, Subscriber};
-use cudaipc_soak::{LIMIT, Result, until};
+use cudaipc_soak::{LIMIT, Result, is_publishing, until};
 
 const SOCKET: &str = "CUDAIPC_EXIT_TEST_SOCKET";
 /// The exit status of a child that found all well.
@@ -14,12 +14,6 @@ const PASSED: i32 = 40;
 
 /// The subscriber's socket, and a reference to the frame's owner.
 static LOAN: Mutex<Option<(UnixStream, Arc<()>)>> = Mutex::new(None);
-
-fn is_publishing() -> bool {
-    let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).ok();
-    let mut names = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-    names.any(|name| name.trim() == "cudaipc-publish")
-}
 
 /// Stands for the exit handler of the library that the frame's owner belongs to.
 extern "C" fn return_the_loan() {

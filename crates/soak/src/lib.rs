@@ -17,7 +17,7 @@ pub use consumer::Consumer;
 pub use fields::Fields;
 pub use peer::Peer;
 pub use producer::{Producer, allocator, format};
-pub use usage::Usage;
+pub use usage::{Usage, is_publishing};
 
 /// Any failure, to be shown to a person.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -40,3 +40,10 @@ impl Usage {
         })
     }
 }
+
+/// Whether this process has a publisher's thread, which outlives the publisher while loans are out.
+pub fn is_publishing() -> bool {
+    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
+    let mut names = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
+    names.any(|name| name.trim() == "cudaipc-publish")
+}
