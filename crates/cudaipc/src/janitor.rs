@@ -46,7 +46,7 @@ pub(crate) fn after(delay: Duration, job: impl FnOnce() + Send + 'static) {
 
 /// Waits for every job given to [`soon`] so far, unless they will never run.
 pub(crate) fn catch_up() {
-    let done = bookmark();
+    let Some(done) = bookmark() else { return };
     while done.recv_timeout(Worker::LINGER) == Err(mpsc::RecvTimeoutError::Timeout)
         && !Worker::is_exiting()
     {}
@@ -56,17 +56,18 @@ pub(crate) fn catch_up() {
 /// It is for the plugin, whose GStreamer may be shut down long before the process is.
 #[doc(hidden)]
 pub fn prepare_for_exit() {
-    if !Worker::is_exiting() && AGENDA.lock().worker.is_running() {
-        let _ = bookmark().recv_timeout(Worker::LAST_JOBS);
+    let is_working = !Worker::is_exiting() && AGENDA.lock().worker.is_running();
+    if is_working && let Some(done) = bookmark() {
+        let _ = done.recv_timeout(Worker::LAST_JOBS);
     }
     Worker::stop_all();
 }
 
-/// A channel that closes after every job given to [`soon`] so far, or at once if there is no thread.
-fn bookmark() -> mpsc::Receiver<()> {
+/// A channel that closes after every job given to [`soon`] so far. `None` if there is no thread.
+fn bookmark() -> Option<mpsc::Receiver<()>> {
     let (done, wait) = mpsc::channel();
     soon(move || drop(done));
-    if AGENDA.lock().worker.is_running() { wait } else { mpsc::channel().1 }
+    AGENDA.lock().worker.is_running().then_some(wait)
 }
 
 fn work() {
