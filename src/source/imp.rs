@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use cudaipc::{Address, Interrupter};
+use cudaipc::Address;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
@@ -15,6 +15,7 @@ use super::downstream::OwnEvents;
 use super::report::Stats;
 use super::settings::Settings;
 use super::stream::Stream;
+use super::unlock::Unlocks;
 use crate::bus::Error;
 use crate::caps;
 use crate::memory::context::Contexts;
@@ -26,7 +27,10 @@ pub struct CudaIpcSrc {
     settings: Mutex<Settings>,
     /// Locked for as long as the streaming thread waits for a frame.
     stream: Mutex<Option<Stream>>,
-    interrupter: Mutex<Option<Interrupter>>,
+    unlocks: Unlocks,
+    /// The last buffer, until the base class has accepted it. Since 1.24 that drops one which it
+    /// gets during a pause, and asks again.
+    offered: Mutex<Option<gst::Buffer>>,
     /// Both in nanoseconds.
     publisher_latency: AtomicU64,
     pub(super) pipeline_latency: AtomicU64,
@@ -62,14 +66,6 @@ impl CudaIpcSrc {
 
     fn announce_latency(&self) {
         let _ = self.obj().post_message(gst::message::Latency::builder().src(&*self.obj()).build());
-    }
-
-    fn interrupt(&self, interrupted: bool) {
-        self.interrupter
-            .lock()
-            .unwrap()
-            .iter()
-            .for_each(|interrupter| interrupter.set(interrupted));
     }
 }
 
@@ -132,6 +128,28 @@ impl ElementImpl for CudaIpcSrc {
         self.contexts.offer(context);
         self.parent_set_context(context);
     }
+
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let change = || self.parent_change_state(transition);
+        match transition {
+            gst::StateChange::PlayingToPaused => self.unlocks.while_pausing(change),
+            _ => change(),
+        }
+    }
+
+    fn post_message(&self, message: gst::Message) -> bool {
+        if let gst::MessageView::StreamStatus(status) = message.view() {
+            match status.get().0 {
+                gst::StreamStatusType::Enter => self.unlocks.set_streaming(true),
+                gst::StreamStatusType::Leave => self.unlocks.set_streaming(false),
+                _ => {}
+            }
+        }
+        self.parent_post_message(message)
+    }
 }
 
 impl BaseSrcImpl for CudaIpcSrc {
@@ -139,27 +157,36 @@ impl BaseSrcImpl for CudaIpcSrc {
         let settings = self.settings.lock().unwrap().clone();
         let stream = Stream::new(&self.obj(), &settings).map_err(Error::into_message)?;
         *self.stats.lock().unwrap() = Stats::default();
-        *self.interrupter.lock().unwrap() = Some(stream.subscriber.interrupter());
+        self.unlocks.set_interrupter(Some(stream.subscriber.interrupter()));
         *self.stream.lock().unwrap() = Some(stream);
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *self.interrupter.lock().unwrap() = None;
+        self.unlocks.set_interrupter(None);
+        *self.offered.lock().unwrap() = None;
         *self.stream.lock().unwrap() = None;
         self.contexts.clear();
         Ok(())
     }
 
     fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.interrupt(true);
+        self.unlocks.unlock();
         Ok(())
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.interrupt(false);
-        self.was_flushed.store(true, Ordering::Relaxed);
+        if self.unlocks.unlock_stop() {
+            *self.offered.lock().unwrap() = None;
+            self.was_flushed.store(true, Ordering::Relaxed);
+        }
         Ok(())
+    }
+
+    /// The base class asks this first of each buffer that it accepts.
+    fn times(&self, _: &gst::BufferRef) -> (Option<gst::ClockTime>, Option<gst::ClockTime>) {
+        *self.offered.lock().unwrap() = None;
+        (None, None)
     }
 
     fn is_seekable(&self) -> bool {
@@ -214,6 +241,9 @@ impl BaseSrcImpl for CudaIpcSrc {
 
 impl PushSrcImpl for CudaIpcSrc {
     fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
+        if let Some(buffer) = self.offered.lock().unwrap().clone() {
+            return Ok(CreateSuccess::NewBuffer(buffer));
+        }
         let mut stream = self.stream.lock().unwrap();
         let stream = stream.as_mut().ok_or(gst::FlowError::Flushing)?;
         if self.was_flushed.swap(false, Ordering::Relaxed) {
@@ -221,6 +251,7 @@ impl PushSrcImpl for CudaIpcSrc {
         }
         let buffer = stream.next_buffer(&self.obj());
         self.stats.lock().unwrap().subscriber = stream.subscriber.stats();
+        *self.offered.lock().unwrap() = buffer.as_ref().ok().cloned();
         // Whatever ends the stream, the base class follows it with EOS, which needs a stream.
         buffer.map(CreateSuccess::NewBuffer).map_err(|error| {
             let flow = error.post(&*self.obj());

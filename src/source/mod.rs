@@ -8,6 +8,7 @@ mod report;
 mod settings;
 mod stream;
 mod timeline;
+mod unlock;
 
 glib::wrapper! {
     pub struct CudaIpcSrc(ObjectSubclass<imp::CudaIpcSrc>)

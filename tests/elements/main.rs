@@ -15,6 +15,7 @@ mod lifecycle;
 mod metas;
 mod negotiation;
 mod nvmm;
+mod pauses;
 mod pictures;
 mod support;
 mod time;
