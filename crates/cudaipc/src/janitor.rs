@@ -56,6 +56,7 @@ pub(crate) fn catch_up() {
 /// It is for the plugin, whose GStreamer may be shut down long before the process is.
 #[doc(hidden)]
 pub fn prepare_for_exit() {
+    // A bookmark would start the thread.
     let is_working = !Worker::is_exiting() && AGENDA.lock().worker.is_running();
     if is_working && let Some(done) = bookmark() {
         let _ = done.recv_timeout(Worker::LAST_JOBS);
