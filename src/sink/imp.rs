@@ -95,7 +95,7 @@ impl CudaIpcSink {
         state.into_iter().for_each(|mut state| state.delay.end(self.obj().upcast_ref()));
     }
 
-    /// Only for `render` and serialized events.
+    /// Only for `render`, and serialized events other than a flush.
     fn across_pauses(&self, wait: impl FnMut() -> Result<()>) -> Result<()> {
         // SAFETY: the base class holds the preroll lock for those.
         unsafe { self.waits.across_pauses(self.obj().upcast_ref(), wait) }
@@ -189,11 +189,13 @@ impl CudaIpcSink {
             return Ok(());
         };
         let send = || Ok(publisher.send_event(event.clone())?);
-        match if is_serialized {
-            self.across_pauses(send)
-        } else {
-            self.waits.once(sink.upcast_ref(), send)
-        } {
+        let outcome = match crossing {
+            // This thread is seeking, and does not hold the preroll lock.
+            Crossing::Flush { .. } => publisher.send_event_now(event).map_err(Error::from),
+            _ if is_serialized => self.across_pauses(send),
+            _ => self.waits.once(sink.upcast_ref(), send),
+        };
+        match outcome {
             Err(Error::Core(cudaipc::Error::Invalid(_))) => self.leave_behind(&crossing.describe()),
             outcome => outcome?,
         }
@@ -239,6 +241,7 @@ impl ObjectImpl for CudaIpcSink {
         // Neither keep a frame from its pool, nor hold one back for work that we do not do.
         sink.set_enable_last_sample(false);
         sink.set_processing_deadline(gst::ClockTime::ZERO);
+        waits::tell_flushes_from_errors(sink.upcast_ref());
         sink.sink_pad().add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, info| {
             let caps = match info.event().map(|event| event.view()) {
                 Some(gst::EventView::StreamStart(_)) => None,
@@ -372,9 +375,8 @@ impl BaseSinkImpl for CudaIpcSink {
 
     fn event(&self, event: gst::Event) -> bool {
         let crossing = Crossing::from_gst(&event);
-        // The base class takes the preroll lock for serialized events, but not for a flush.
-        let holds_lock = event.is_serialized() && event.type_() != gst::EventType::FlushStop;
-        let forward = || crossing.map_or(Ok(()), |crossing| self.forward(crossing, holds_lock));
+        let is_serialized = event.is_serialized();
+        let forward = || crossing.map_or(Ok(()), |crossing| self.forward(crossing, is_serialized));
         let outcome = match event.type_() {
             gst::EventType::Eos => self.finish(),
             // A gap is sent when it is due, which the base class waits for.

@@ -7,6 +7,7 @@
 use std::sync::{Mutex, RwLock};
 
 use cudaipc::Publisher;
+use glib::translate::{IntoGlibPtr, ToGlibPtr};
 use gst::prelude::*;
 use gst_base::BaseSink;
 use gst_base::prelude::*;
@@ -94,6 +95,42 @@ pub unsafe fn preroll(sink: &BaseSink) -> Result<gst::FlowSuccess, gst::FlowErro
     unsafe {
         let flow = gst_base::ffi::gst_base_sink_do_preroll(sink.as_ptr(), std::ptr::null_mut());
         glib::translate::try_from_glib(flow)
+    }
+}
+
+/// Makes an event that fails because the sink is flushing or stopping say so. The base class only
+/// refuses it, which upstream takes for an error. That is rare unless events wait, as ours do.
+pub fn tell_flushes_from_errors(sink: &BaseSink) {
+    let pad = sink.sink_pad();
+    // SAFETY: no other thread has the pad yet, and the base class has set its function.
+    let base_event = unsafe { (*pad.as_ptr()).eventfunc }.expect("a sink takes events");
+    let handle = move |pad: &gst::Pad, parent: Option<&gst::Object>, event: gst::Event| {
+        let sink: &BaseSink =
+            parent.and_then(|it| it.downcast_ref()).ok_or(gst::FlowError::Flushing)?;
+        let (type_, is_serialized) = (event.type_(), event.is_serialized());
+        // SAFETY: these are the arguments that the pad would give it.
+        let is_taken =
+            unsafe { base_event(pad.as_ptr(), parent.to_glib_none().0, event.into_glib_ptr()) };
+        match type_ {
+            _ if is_taken != glib::ffi::GFALSE => Ok(gst::FlowSuccess::Ok),
+            _ if is_serialized && is_flushing(sink) => Err(gst::FlowError::Flushing),
+            gst::EventType::Caps => Err(gst::FlowError::NotNegotiated),
+            _ => Err(gst::FlowError::Error),
+        }
+    };
+    // SAFETY: no other thread has the pad yet.
+    unsafe { pad.set_event_full_function(handle) };
+}
+
+/// For a thread that does not hold the preroll lock.
+fn is_flushing(sink: &BaseSink) -> bool {
+    let raw = sink.as_ptr();
+    // SAFETY: the lock guards the field.
+    unsafe {
+        glib::ffi::g_mutex_lock(&raw mut (*raw).preroll_lock);
+        let is_flushing = (*raw).flushing != glib::ffi::GFALSE;
+        glib::ffi::g_mutex_unlock(&raw mut (*raw).preroll_lock);
+        is_flushing
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use cudaipc::Address;
+use cudaipc::{Address, Interrupter};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
@@ -15,7 +15,7 @@ use super::downstream::OwnEvents;
 use super::report::Stats;
 use super::settings::Settings;
 use super::stream::Stream;
-use super::unlock::Unlocks;
+use super::unlock::Cause;
 use crate::bus::Error;
 use crate::caps;
 use crate::memory::context::Contexts;
@@ -27,18 +27,18 @@ pub struct CudaIpcSrc {
     settings: Mutex<Settings>,
     /// Locked for as long as the streaming thread waits for a frame.
     stream: Mutex<Option<Stream>>,
-    unlocks: Unlocks,
-    /// The last buffer, until the base class has accepted it. Since 1.24 that drops one which it
-    /// gets during a pause, and asks again.
-    offered: Mutex<Option<gst::Buffer>>,
+    interrupter: Mutex<Option<Interrupter>>,
+    /// The last outcome of `create`, until the base class has accepted it. Since 1.24 that discards
+    /// one which it gets during a pause, and asks again.
+    offered: Mutex<Option<Result<gst::Buffer, gst::FlowError>>>,
     /// Both in nanoseconds.
     publisher_latency: AtomicU64,
     pub(super) pipeline_latency: AtomicU64,
     /// What downstream takes may have changed.
     pub(super) is_reconfigured: AtomicBool,
     pub(super) is_opened_by_uri: AtomicBool,
-    /// The application has flushed the pad.
-    was_flushed: AtomicBool,
+    /// The application has flushed the pad, or sent EOS.
+    pub(super) was_flushed: AtomicBool,
     pub(super) stats: Mutex<Stats>,
     pub(super) contexts: Contexts,
     pub(super) own_events: OwnEvents,
@@ -66,6 +66,32 @@ impl CudaIpcSrc {
 
     fn announce_latency(&self) {
         let _ = self.obj().post_message(gst::message::Latency::builder().src(&*self.obj()).build());
+    }
+
+    fn interrupt(&self, interrupted: bool) {
+        self.interrupter
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|interrupter| interrupter.set(interrupted));
+    }
+
+    fn withdraw_offer(&self) {
+        let offered = self.offered.lock().unwrap().take();
+        self.stats.lock().unwrap().flushed += u64::from(offered.is_some_and(|it| it.is_ok()));
+    }
+
+    fn next_buffer(&self) -> Result<gst::Buffer, gst::FlowError> {
+        let mut stream = self.stream.lock().unwrap();
+        let stream = stream.as_mut().ok_or(gst::FlowError::Flushing)?;
+        let buffer = stream.next_buffer(&self.obj());
+        self.stats.lock().unwrap().subscriber = stream.subscriber.stats();
+        // Whatever ends the stream, the base class follows it with EOS, which needs a stream.
+        buffer.map_err(|error| {
+            let flow = error.post(&*self.obj());
+            stream.downstream.ensure_stream(self.obj().upcast_ref());
+            flow
+        })
     }
 }
 
@@ -135,20 +161,15 @@ impl ElementImpl for CudaIpcSrc {
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
         let change = || self.parent_change_state(transition);
         match transition {
-            gst::StateChange::PlayingToPaused => self.unlocks.while_pausing(change),
+            gst::StateChange::PlayingToPaused => Cause::Pause.during(change),
             _ => change(),
         }
     }
 
-    fn post_message(&self, message: gst::Message) -> bool {
-        if let gst::MessageView::StreamStatus(status) = message.view() {
-            match status.get().0 {
-                gst::StreamStatusType::Enter => self.unlocks.set_streaming(true),
-                gst::StreamStatusType::Leave => self.unlocks.set_streaming(false),
-                _ => {}
-            }
-        }
-        self.parent_post_message(message)
+    fn send_event(&self, event: gst::Event) -> bool {
+        // The base class would not ask `is_seekable`, and may wait for the next frame to seek.
+        event.type_() != gst::EventType::Seek
+            && Cause::Event.during(|| self.parent_send_event(event))
     }
 }
 
@@ -157,35 +178,41 @@ impl BaseSrcImpl for CudaIpcSrc {
         let settings = self.settings.lock().unwrap().clone();
         let stream = Stream::new(&self.obj(), &settings).map_err(Error::into_message)?;
         *self.stats.lock().unwrap() = Stats::default();
-        self.unlocks.set_interrupter(Some(stream.subscriber.interrupter()));
+        *self.interrupter.lock().unwrap() = Some(stream.subscriber.interrupter());
         *self.stream.lock().unwrap() = Some(stream);
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.unlocks.set_interrupter(None);
-        *self.offered.lock().unwrap() = None;
+        *self.interrupter.lock().unwrap() = None;
+        self.withdraw_offer();
         *self.stream.lock().unwrap() = None;
         self.contexts.clear();
         Ok(())
     }
 
     fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.unlocks.unlock();
+        if !Cause::Pause.is_current() {
+            self.interrupt(true);
+        }
         Ok(())
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        if self.unlocks.unlock_stop() {
-            *self.offered.lock().unwrap() = None;
+        // A flush ends with an event, or else with `stop`.
+        if Cause::Event.is_current() {
+            self.interrupt(false);
+            self.withdraw_offer();
             self.was_flushed.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
-    /// The base class asks this first of each buffer that it accepts.
+    /// Nothing waits for the clock here. This call is the only sign that a buffer is accepted.
     fn times(&self, _: &gst::BufferRef) -> (Option<gst::ClockTime>, Option<gst::ClockTime>) {
-        *self.offered.lock().unwrap() = None;
+        if !self.obj().src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
+            *self.offered.lock().unwrap() = None;
+        }
         (None, None)
     }
 
@@ -219,7 +246,7 @@ impl BaseSrcImpl for CudaIpcSrc {
         if let gst::EventView::Latency(latency) = event.view() {
             self.pipeline_latency.store(latency.latency().nseconds(), Ordering::Relaxed);
         }
-        self.parent_event(event)
+        Cause::Event.during(|| self.parent_event(event))
     }
 
     fn query(&self, query: &mut gst::QueryRef) -> bool {
@@ -241,23 +268,12 @@ impl BaseSrcImpl for CudaIpcSrc {
 
 impl PushSrcImpl for CudaIpcSrc {
     fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
-        if let Some(buffer) = self.offered.lock().unwrap().clone() {
-            return Ok(CreateSuccess::NewBuffer(buffer));
+        let discarded = self.offered.lock().unwrap().take();
+        let outcome = discarded.unwrap_or_else(|| self.next_buffer());
+        if !matches!(outcome, Err(gst::FlowError::Flushing)) {
+            *self.offered.lock().unwrap() = Some(outcome.clone());
         }
-        let mut stream = self.stream.lock().unwrap();
-        let stream = stream.as_mut().ok_or(gst::FlowError::Flushing)?;
-        if self.was_flushed.swap(false, Ordering::Relaxed) {
-            stream.note_flush();
-        }
-        let buffer = stream.next_buffer(&self.obj());
-        self.stats.lock().unwrap().subscriber = stream.subscriber.stats();
-        *self.offered.lock().unwrap() = buffer.as_ref().ok().cloned();
-        // Whatever ends the stream, the base class follows it with EOS, which needs a stream.
-        buffer.map(CreateSuccess::NewBuffer).map_err(|error| {
-            let flow = error.post(&*self.obj());
-            stream.downstream.ensure_stream(self.obj().upcast_ref());
-            flow
-        })
+        outcome.map(CreateSuccess::NewBuffer)
     }
 }
 

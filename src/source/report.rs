@@ -9,6 +9,8 @@ use crate::bus;
 #[derive(Default)]
 pub struct Stats {
     pub subscriber: SubscriberStats,
+    /// Frames that the subscriber gave us, and that a flush kept from the pad.
+    pub flushed: u64,
     pub copies: Copies,
 }
 
@@ -17,8 +19,8 @@ impl Stats {
         let stats = &self.subscriber;
         let mut structure = gst::Structure::builder("application/x-cudaipcsrc-stats")
             .field("memory", stats.memory.map_or("none", |kind| kind.name()))
-            .field("received", stats.received)
-            .field("dropped", stats.dropped)
+            .field("received", stats.received.saturating_sub(self.flushed))
+            .field("dropped", stats.dropped.saturating_add(self.flushed))
             .field("regions-mapped", stats.regions_mapped)
             .field("connections", stats.connections)
             .field("latency", stats.latency.as_nanos() as u64)

@@ -15,7 +15,7 @@ use super::downstream::Downstream;
 use super::offers::Offers;
 use super::output::Output;
 use super::settings::Settings;
-use super::timeline::{self, Live, Recorded, clock_time};
+use super::timeline::{self, KeepUntimed, Live, Recorded, clock_time};
 use super::{CudaIpcSrc, report};
 use crate::bus::{LeftBehind, Result};
 use crate::caps::{Feature, Picture};
@@ -52,6 +52,7 @@ pub struct Stream {
     timeline: Timeline,
     /// An item that was received ahead of its turn.
     ahead: Option<Item>,
+    untimed: Option<KeepUntimed>,
     is_discontinuous: bool,
     has_ended: bool,
     left_behind: LeftBehind,
@@ -82,6 +83,7 @@ impl Stream {
                 Timeline::Recorded(Recorded::default())
             },
             ahead: None,
+            untimed: None,
             is_discontinuous: true,
             has_ended: false,
             left_behind: LeftBehind::default(),
@@ -90,12 +92,18 @@ impl Stream {
 
     /// Pushes events until there is a buffer to follow them.
     pub fn next_buffer(&mut self, source: &CudaIpcSrc) -> Result<gst::Buffer> {
+        self.follow_flush(source);
         while !self.has_ended {
             self.follow_downstream(source)?;
             let item = self.ahead.take().map_or_else(|| self.subscriber.recv(None), Ok);
             let buffer = match item? {
                 Item::Frame(frame) => self.receive(source, frame)?,
                 Item::Event(event) => {
+                    // A gap would preroll a paused sink, and be stamped with a time to come.
+                    if let Err(flushing) = self.sit_out_pause(source) {
+                        self.ahead = Some(Item::Event(event));
+                        return Err(flushing);
+                    }
                     self.forward(source, &event);
                     None
                 }
@@ -115,14 +123,20 @@ impl Stream {
                 return Ok(buffer);
             }
             source.imp().stats.lock().unwrap().subscriber = self.subscriber.stats();
+            self.follow_flush(source);
         }
         Err(gst::FlowError::Eos.into())
     }
 
-    /// For when the application has flushed the pad.
-    pub fn note_flush(&mut self) {
-        self.has_ended = false;
-        self.downstream.note_flush();
+    /// Starts afresh if the application has flushed the pad, as a probe may for any event we push.
+    fn follow_flush(&mut self, source: &CudaIpcSrc) {
+        if source.imp().was_flushed.swap(false, Ordering::Relaxed) {
+            (self.has_ended, self.is_discontinuous) = (false, true);
+            self.downstream.note_flush();
+            if let Timeline::Live(live) = &mut self.timeline {
+                live.note_flush();
+            }
+        }
     }
 
     /// Tells the publisher what downstream takes, whenever that may have changed.
@@ -201,15 +215,20 @@ impl Stream {
         match self.is_still_fresh(source) {
             Ok(true) => {}
             stale_or_flushing => {
-                self.is_discontinuous = true;
-                self.subscriber.skip(frame);
+                self.skip(frame);
                 return stale_or_flushing.map(|_| None);
             }
         }
-        self.follow_downstream(source)?;
-        let Some(output) = self.output_for(source, &frame)? else {
-            self.is_discontinuous = true;
-            return Ok(self.subscriber.decline(frame).map(|()| None)?);
+        let output = match self.output_for(source, &frame) {
+            Ok(Some(output)) => output,
+            Ok(None) => {
+                self.is_discontinuous = true;
+                return Ok(self.subscriber.decline(frame).map(|()| None)?);
+            }
+            Err(error) => {
+                self.skip(frame);
+                return Err(error);
+            }
         };
 
         let (timing, published, metas) = (*frame.timing(), frame.published(), frame.take_metas());
@@ -221,22 +240,36 @@ impl Stream {
         }
         let contents = buffer.make_mut();
         meta::apply(&metas, contents, &mut |name| self.left_behind.note(source, name));
+        self.follow_flush(source);
         self.stamp(source, contents, &timing, published);
         self.downstream.before_buffer(source.upcast_ref());
         Ok(Some(buffer))
     }
 
-    /// Waits while a live pipeline is paused, and tells whether the frame in hand is still wanted.
-    /// It is, however old, if nothing has come after it.
-    fn is_still_fresh(&mut self, source: &CudaIpcSrc) -> Result<bool> {
-        let Timeline::Live(live) = &mut self.timeline else { return Ok(true) };
+    fn skip(&mut self, frame: Frame) {
+        self.is_discontinuous = true;
+        self.subscriber.skip(frame);
+    }
+
+    /// Waits while a live pipeline is paused, and tells whether the stream has moved on meanwhile.
+    fn sit_out_pause(&mut self, source: &CudaIpcSrc) -> Result<bool> {
+        let Timeline::Live(live) = &mut self.timeline else { return Ok(false) };
         let before = cudaipc::now();
         source.wait_playing()?;
-        let was_paused = cudaipc::now() - before > SubscriberOptions::PATIENCE;
-        if !was_paused || self.subscriber.delivery() == Some(Delivery::Lossless) {
+        let has_moved_on = cudaipc::now() - before > SubscriberOptions::PATIENCE
+            && self.subscriber.delivery() != Some(Delivery::Lossless);
+        if has_moved_on {
+            live.note_joining();
+        }
+        Ok(has_moved_on)
+    }
+
+    /// Whether the frame in hand is still wanted, once any pause is over. It is, however old, if
+    /// nothing has come after it.
+    fn is_still_fresh(&mut self, source: &CudaIpcSrc) -> Result<bool> {
+        if !self.sit_out_pause(source)? {
             return Ok(true);
         }
-        live.note_joining();
         self.ahead = match self.subscriber.recv(Some(SUCCESSOR_TIME)) {
             Err(cudaipc::Error::Timeout) => None,
             item => Some(item?),
@@ -246,6 +279,7 @@ impl Stream {
 
     /// The output for such frames, negotiated if it is new. `None` if downstream takes none.
     fn output_for(&mut self, source: &CudaIpcSrc, frame: &Frame) -> Result<Option<&mut Output>> {
+        self.follow_downstream(source)?;
         let suits = |(output, context): &(Output, Option<Context>)| {
             output.picture.format == *frame.format() && context.as_ref() == frame.context()
         };
@@ -309,21 +343,9 @@ impl Stream {
                 buffer.set_dts(dts.and(rebased).map(|time| time.saturating_sub(lead)));
             }
         }
-        if buffer.pts().is_none() && !source.does_timestamp() {
-            keep_untimed(source.src_pad(), buffer.dts());
-        }
+        let is_untimed = buffer.pts().is_none() && !source.does_timestamp();
+        self.untimed = is_untimed.then(|| KeepUntimed::new(source.src_pad(), buffer.dts()));
     }
-}
-
-/// The base class makes up times for a buffer that has none. This takes them off the next again.
-fn keep_untimed(pad: &gst::Pad, dts: Option<ClockTime>) {
-    pad.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
-        if let Some(buffer) = info.buffer_mut().map(|buffer| buffer.make_mut()) {
-            buffer.set_pts(None);
-            buffer.set_dts(dts);
-        }
-        gst::PadProbeReturn::Remove
-    });
 }
 
 /// The context to map frames in: GStreamer's if they may become `CUDAMemory`, and else the primary

@@ -1,5 +1,6 @@
 //! Putting the publisher's times on this pipeline's timeline.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cudaipc::Timing;
@@ -21,6 +22,28 @@ pub fn clock_time(nanoseconds: Option<u64>) -> Option<ClockTime> {
     nanoseconds.filter(|time| *time <= ClockTime::MAX.nseconds()).map(ClockTime::from_nseconds)
 }
 
+/// The base class makes up times for a buffer that has none. This takes them off the next again,
+/// unless it is dropped first, as it is if that buffer was flushed.
+pub struct KeepUntimed {
+    _dts: Arc<Option<ClockTime>>,
+}
+
+impl KeepUntimed {
+    pub fn new(pad: &gst::Pad, dts: Option<ClockTime>) -> Self {
+        let dts = Arc::new(dts);
+        let wanted = Arc::downgrade(&dts);
+        pad.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+            if let (Some(dts), Some(buffer)) = (wanted.upgrade(), info.buffer_mut()) {
+                let buffer = buffer.make_mut();
+                buffer.set_pts(None);
+                buffer.set_dts(*dts);
+            }
+            gst::PadProbeReturn::Remove
+        });
+        Self { _dts: dts }
+    }
+}
+
 /// For a live source: from the machine's clock to the running time.
 #[derive(Default)]
 pub struct Live {
@@ -34,6 +57,12 @@ pub struct Live {
 impl Live {
     pub fn note_joining(&mut self) {
         self.joined = cudaipc::now();
+    }
+
+    /// A flush may start the running time anew.
+    pub fn note_flush(&mut self) {
+        *self = Self::default();
+        self.note_joining();
     }
 
     /// The running time of `origin`, for something that is sent `latency` later. Each is later than

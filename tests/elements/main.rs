@@ -5,6 +5,7 @@
 mod copies;
 mod errors;
 mod events;
+mod flushes;
 mod gpu_decoder;
 mod gpu_deepstream;
 mod gpu_fences;

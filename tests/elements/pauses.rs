@@ -1,38 +1,12 @@
-//! A live source may be paused, flushed and stopped wherever its streaming thread is.
-
-use std::sync::{Mutex, Once, mpsc};
+//! A live source may be paused and stopped wherever its streaming thread is.
+//!
+//! The base class does most to upset that from GStreamer 1.24 on.
 
 use gst::EventType;
 use gst::State::{Null, Paused, Playing};
 use gst::prelude::*;
 
-use crate::support::{Feed, Local, Memory, PATIENCE, Socket, number, on_host_and_gpu};
-
-/// Runs `meanwhile` while the source is held in pushing the event that `cause` brings about.
-fn while_pushing(
-    consumer: &Local,
-    type_: EventType,
-    cause: impl FnOnce(),
-    meanwhile: impl FnOnce(),
-) {
-    let ((arrive, arrived), (_release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-    let released = Mutex::new(released);
-    let pad = consumer.element("source").static_pad("src").unwrap();
-    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, info| {
-        if info.event().is_some_and(|event| event.type_() == type_) && arrive.send(()).is_ok() {
-            released.lock().unwrap().recv().unwrap_err();
-        }
-        gst::PadProbeReturn::Ok
-    });
-    cause();
-    arrived.recv_timeout(PATIENCE).unwrap();
-    meanwhile();
-}
-
-fn flush(source: &gst::Element) {
-    assert!(source.send_event(gst::event::FlushStart::new()));
-    assert!(source.send_event(gst::event::FlushStop::new(false)));
-}
+use crate::support::{Feed, Memory, Socket, number, on_host_and_gpu, promptly, until};
 
 on_host_and_gpu!(
     fn a_source_goes_on_after_a_pause_that_is_over_before_it_notices(memory: Memory) {
@@ -42,8 +16,7 @@ on_host_and_gpu!(
         feed.send([0]);
         assert_eq!(number(&consumer.pull().unwrap()), 0);
         let mark = gst::event::CustomDownstream::new(gst::Structure::new_empty("mark"));
-        while_pushing(
-            &consumer,
+        consumer.while_pushing(
             EventType::CustomDownstream,
             || feed.event(mark),
             || [Paused, Playing].into_iter().for_each(|state| consumer.reach(state)),
@@ -56,12 +29,11 @@ on_host_and_gpu!(
         let socket = Socket::new();
         let consumer = memory.consume(&socket, "");
         let feed = Feed::new(memory, &socket.lossless_sink());
-        while_pushing(&consumer, EventType::Caps, || feed.send([0]), || consumer.reach(Paused));
+        consumer.while_pushing(EventType::Caps, || feed.send([0]), || consumer.reach(Paused));
         consumer.await_stat("source", "received", 1);
         consumer.reach(Playing);
         feed.send([1]);
-        feed.end();
-        assert_eq!(consumer.numbers(), [0, 1]);
+        (0..2).for_each(|n| assert_eq!(number(&consumer.pull().unwrap()), n));
     }
 
     fn pauses_lose_no_frame_and_start_no_segment(memory: Memory) {
@@ -79,47 +51,61 @@ on_host_and_gpu!(
         }
         assert_eq!(segments.lock().unwrap().len(), 1);
     }
-
-    fn a_source_goes_on_after_a_flush_from_any_thread(memory: Memory) {
-        let socket = Socket::new();
-        let consumer = memory.consume(&socket, "");
-        let feed = Feed::new(memory, &socket.lossless_sink());
-        feed.send([0]);
-        assert_eq!(number(&consumer.pull().unwrap()), 0);
-        let source = consumer.element("source");
-        flush(&source);
-        feed.send([1]);
-        assert_eq!(number(&consumer.pull().unwrap()), 1);
-
-        let (pad, once) = (source.static_pad("src").unwrap(), Once::new());
-        pad.add_probe(gst::PadProbeType::BUFFER, move |pad, _| {
-            let mut verdict = gst::PadProbeReturn::Ok;
-            once.call_once(|| {
-                flush(&pad.parent_element().unwrap());
-                verdict = gst::PadProbeReturn::Drop;
-            });
-            verdict
-        });
-        feed.send([2, 3]);
-        assert_eq!(number(&consumer.pull().unwrap()), 3);
-    }
 );
+
+#[test]
+fn a_gap_waits_for_the_end_of_a_pause() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "");
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.send([0]);
+    consumer.pull().unwrap();
+    let came_while_paused = consumer.watch("source", |pad, info| {
+        let (_, state, next) = pad.parent_element()?.state(gst::ClockTime::ZERO);
+        (info.event()?.type_() == EventType::Gap).then_some(state != Playing && next != Playing)
+    });
+    for round in 1..50 {
+        consumer.reach(Paused);
+        feed.event(gst::event::Gap::builder(gst::ClockTime::from_seconds(round)).build());
+        feed.send([round as u32]);
+        consumer.reach(Playing);
+        consumer.pull().unwrap();
+    }
+    assert_eq!(*came_while_paused.lock().unwrap(), [false; 49]);
+}
+
+#[test]
+fn an_error_during_a_pause_ends_the_stream() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "connection-timeout=1");
+    let events = consumer.watch("source", |_, info| Some(info.event()?.type_()));
+    consumer.note("waiting");
+    consumer.reach(Paused);
+    consumer.error();
+    consumer.reach(Playing);
+    until("the stream ends", || events.lock().unwrap().contains(&EventType::Eos));
+    assert_eq!(consumer.errors().iter().filter(|it| it.contains("no publisher")).count(), 1);
+}
 
 #[test]
 fn a_source_can_be_stopped_or_ended_just_as_it_starts_to_play() {
     let socket = Socket::new();
-    let source = Memory::Host.consumer(&socket, "");
-    let (pipeline, (done, wait)) = (source.pipeline.clone(), mpsc::channel());
-    std::thread::spawn(move || {
+    let consumer = Memory::Host.consumer(&socket, "");
+    let (ended, has_ended) = std::sync::mpsc::channel();
+    consumer.watch("source", move |_, info| {
+        (info.event()?.type_() == EventType::Eos).then(|| ended.send(()))
+    });
+    let pipeline = consumer.pipeline.clone();
+    promptly(move || {
         for round in 0..2000 {
             pipeline.set_state(Playing).unwrap();
             if round % 2 == 0 {
                 assert!(pipeline.send_event(gst::event::Eos::new()));
+                // The base class itself can crash if it is stopped while it takes up an EOS.
+                has_ended.recv().unwrap();
             }
             pipeline.set_state(Null).unwrap();
         }
-        done.send(())
     });
-    assert_eq!(wait.recv_timeout(PATIENCE), Ok(()));
-    assert_eq!(source.errors(), [""; 0]);
+    assert_eq!(consumer.errors(), [""; 0]);
 }

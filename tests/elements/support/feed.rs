@@ -13,7 +13,7 @@ const FRAME_TIME: ClockTime = ClockTime::from_mseconds(20);
 /// It behaves as an element would, and so takes its buffers from the pool that it is offered.
 pub struct Feed {
     pub local: Local,
-    pad: gst::Pad,
+    pub pad: gst::Pad,
     caps: gst::Caps,
     pool: Option<gst::BufferPool>,
 }

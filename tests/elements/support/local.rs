@@ -1,6 +1,6 @@
 //! A pipeline in this process.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 
 use gst::prelude::*;
 
@@ -48,7 +48,7 @@ impl Local {
     }
 
     fn returns_from(&self, state: gst::State) -> bool {
-        let (pipeline, (done, wait)) = (self.pipeline.clone(), std::sync::mpsc::channel());
+        let (pipeline, (done, wait)) = (self.pipeline.clone(), mpsc::channel());
         std::thread::spawn(move || done.send(pipeline.set_state(state)));
         wait.recv_timeout(PATIENCE).is_ok()
     }
@@ -154,6 +154,27 @@ impl Local {
             gst::PadProbeReturn::Ok
         });
         seen
+    }
+
+    /// Runs `meanwhile` while `source` is held in pushing the event that `cause` brings about.
+    #[track_caller]
+    pub fn while_pushing(
+        &self,
+        type_: gst::EventType,
+        cause: impl FnOnce(),
+        meanwhile: impl FnOnce(),
+    ) {
+        let ((arrive, arrived), (_release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let released = Mutex::new(released);
+        self.watch("source", move |_, info| {
+            if info.event()?.type_() == type_ && arrive.send(()).is_ok() {
+                released.lock().unwrap().recv().unwrap_err();
+            }
+            None::<()>
+        });
+        cause();
+        arrived.recv_timeout(PATIENCE).unwrap();
+        meanwhile();
     }
 
     /// Every sample from `out`, up to EOS.

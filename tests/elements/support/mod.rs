@@ -51,6 +51,14 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
 }
 
+/// Runs a call that might hang, and fails if it does.
+#[track_caller]
+pub fn promptly<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    let (done, wait) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(call()));
+    wait.recv_timeout(PATIENCE).expect("the call returns")
+}
+
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {

@@ -94,6 +94,12 @@ impl Publisher {
     /// Publishes an event, in order with the frames.
     pub fn send_event(&self, event: Event) -> Result<()> {
         self.wait(None, |hub, now| hub.verdict(Need::Event, now))?;
+        self.send_event_now(event)
+    }
+
+    /// The same, with no wait for a lossless subscriber whose queue is full. That then grows past
+    /// its limit, so this is only for rare events, such as the flush of a seek.
+    pub fn send_event_now(&self, event: Event) -> Result<()> {
         self.shared.with_hub(|hub| hub.flush_after(|lender| lender.announce(event)))
     }
 
