@@ -210,7 +210,9 @@ impl BaseSrcImpl for CudaIpcSrc {
 
     /// Nothing waits for the clock here. This call is the only sign that a buffer is accepted.
     fn times(&self, _: &gst::BufferRef) -> (Option<gst::ClockTime>, Option<gst::ClockTime>) {
-        if !self.obj().src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
+        if self.obj().src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
+            self.withdraw_offer();
+        } else {
             *self.offered.lock().unwrap() = None;
         }
         (None, None)

@@ -99,12 +99,7 @@ impl Stream {
             let buffer = match item? {
                 Item::Frame(frame) => self.receive(source, frame)?,
                 Item::Event(event) => {
-                    // A gap would preroll a paused sink, and be stamped with a time to come.
-                    if let Err(flushing) = self.sit_out_pause(source) {
-                        self.ahead = Some(Item::Event(event));
-                        return Err(flushing);
-                    }
-                    self.forward(source, &event);
+                    self.forward(source, &event)?;
                     None
                 }
                 Item::Notice(notice) => {
@@ -171,10 +166,15 @@ impl Stream {
         report::tell(source, notice);
     }
 
-    fn forward(&mut self, source: &CudaIpcSrc, event: &cudaipc::Event) {
+    fn forward(&mut self, source: &CudaIpcSrc, event: &cudaipc::Event) -> Result<()> {
         let Some(crossing) = Crossing::from_core(event) else {
-            return self.left_behind.note(source, &format!("the event {}", event.name));
+            self.left_behind.note(source, &format!("the event {}", event.name));
+            return Ok(());
         };
+        if let Crossing::Gap { .. } = crossing {
+            // It would preroll a paused sink, and be stamped with a time to come.
+            self.sit_out_pause(source)?;
+        }
         let (downstream, base) = (&mut self.downstream, source.upcast_ref());
         match (crossing, &mut self.timeline) {
             (Crossing::StreamStart { id, flags }, _) => downstream.start_stream(base, id, flags),
@@ -207,6 +207,7 @@ impl Stream {
                 downstream.send(base, events::custom(type_, structure))
             }
         }
+        Ok(())
     }
 
     /// The buffer for a frame, unless the frame is of no use.

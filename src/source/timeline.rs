@@ -61,8 +61,7 @@ impl Live {
 
     /// A flush may start the running time anew.
     pub fn note_flush(&mut self) {
-        *self = Self::default();
-        self.note_joining();
+        (self.offset, self.last) = (None, None);
     }
 
     /// The running time of `origin`, for something that is sent `latency` later. Each is later than

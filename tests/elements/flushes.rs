@@ -7,7 +7,7 @@ use gst::event::{CustomDownstream, FlushStart, FlushStop, Segment};
 use gst::prelude::*;
 use gst::{ClockTime, EventType, PadProbeType};
 
-use crate::support::{Feed, Local, Memory, Socket, number, promptly};
+use crate::support::{Feed, Local, Memory, Socket, number, promptly, until};
 
 fn flush(source: &gst::Element) {
     assert!(source.send_event(FlushStart::new()));
@@ -124,8 +124,7 @@ fn a_live_source_follows_a_flush_that_starts_the_running_time_anew() {
     let source = consumer.element("source");
     let (base, clock) = (source.base_time().unwrap(), source.clock().unwrap());
     let later = glib::Object::builder::<gst::SystemClock>().build();
-    let now = clock.time();
-    later.set_calibration(later.internal_time(), now + hour, 1, 1);
+    later.set_calibration(later.internal_time(), clock.time() + hour, 1, 1);
     assert!(source.set_clock(Some(&later)).is_ok());
     feed.send([1]);
     assert!(consumer.pull().unwrap().buffer().unwrap().pts() > Some(hour));
@@ -134,6 +133,23 @@ fn a_live_source_follows_a_flush_that_starts_the_running_time_anew() {
     flush(&source);
     feed.send([2]);
     assert!(consumer.pull().unwrap().buffer().unwrap().pts().unwrap() < hour);
+}
+
+#[test]
+fn frames_that_are_queued_during_a_flush_keep_their_times() {
+    let socket = Socket::new();
+    let (consumer, feed) = flowing(&socket);
+    let source = consumer.element("source");
+    assert!(source.send_event(FlushStart::new()));
+    // Once the streaming thread has let go, the frame stays in the socket.
+    drop(source.pads()[0].stream_lock());
+    feed.send([1]);
+    let sent = source.current_running_time().unwrap();
+    let later = || source.current_running_time().unwrap() > sent + 100 * ClockTime::MSECOND;
+    until("the frame is old", later);
+    assert!(source.send_event(FlushStop::new(false)));
+    let pts = consumer.pull().unwrap().buffer().unwrap().pts().unwrap();
+    assert!(pts < sent + 50 * ClockTime::MSECOND, "sent at {sent}, but stamped {pts}");
 }
 
 #[test]

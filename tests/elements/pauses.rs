@@ -75,6 +75,23 @@ fn a_gap_waits_for_the_end_of_a_pause() {
 }
 
 #[test]
+fn a_paused_source_takes_other_events_and_lets_its_publisher_end() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "");
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.send([0]);
+    consumer.pull().unwrap();
+    let mark = || feed.event(gst::event::CustomDownstream::new(gst::Structure::new_empty("mark")));
+    consumer.while_pushing(EventType::CustomDownstream, mark, || consumer.reach(Paused));
+    let marks = consumer.watch("source", |_, info| info.event()?.has_name("late").then_some(()));
+    feed.event(gst::event::CustomDownstream::new(gst::Structure::new_empty("late")));
+    until("the event arrives", || !marks.lock().unwrap().is_empty());
+    promptly(move || feed.end());
+    consumer.reach(Playing);
+    consumer.await_eos();
+}
+
+#[test]
 fn an_error_during_a_pause_ends_the_stream() {
     let socket = Socket::new();
     let consumer = Memory::Host.consume(&socket, "connection-timeout=1");
