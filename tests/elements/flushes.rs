@@ -3,32 +3,19 @@
 use std::sync::Once;
 
 use gst::State::{Null, Paused, Playing};
-use gst::event::{CustomDownstream, FlushStart, FlushStop, Segment};
+use gst::event::{FlushStart, FlushStop, Segment};
 use gst::prelude::*;
 use gst::{ClockTime, EventType, PadProbeType};
 
-use crate::support::{Feed, Local, Memory, Socket, number, promptly, until};
+use crate::support::{Feed, Local, Memory, Socket, flowing, mark, number, promptly, until};
 
 fn flush(source: &gst::Element) {
     assert!(source.send_event(FlushStart::new()));
     assert!(source.send_event(FlushStop::new(false)));
 }
 
-fn mark() -> gst::Event {
-    CustomDownstream::new(gst::Structure::new_empty("mark"))
-}
-
 fn segment() -> gst::Event {
     Segment::new(&gst::FormattedSegment::<ClockTime>::new())
-}
-
-/// A consumer, and the feed of which it has had frame 0.
-fn flowing(socket: &Socket) -> (Local, Feed) {
-    let consumer = Memory::Host.consume(socket, "");
-    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
-    feed.send([0]);
-    assert_eq!(number(&consumer.pull().unwrap()), 0);
-    (consumer, feed)
 }
 
 /// Has the streaming thread run `action` in place of pushing the next such thing.
@@ -56,7 +43,7 @@ fn assert_resumes_with(consumer: &Local, n: u32) {
 #[test]
 fn a_source_goes_on_after_a_flush_from_the_application_or_from_downstream() {
     let socket = Socket::new();
-    let (consumer, feed) = flowing(&socket);
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     flush(&consumer.element("source"));
     feed.send([1]);
     assert_resumes_with(&consumer, 1);
@@ -72,13 +59,13 @@ fn a_source_goes_on_after_a_flush_from_the_application_or_from_downstream() {
 #[test]
 fn a_source_goes_on_after_a_flush_from_its_streaming_thread() {
     let socket = Socket::new();
-    let (consumer, feed) = flowing(&socket);
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     instead_of_next(&consumer, PadProbeType::BUFFER, flush);
     feed.send([1, 2]);
     assert_resumes_with(&consumer, 2);
 
     instead_of_next(&consumer, PadProbeType::EVENT_DOWNSTREAM, flush);
-    feed.event(mark());
+    feed.event(mark("mark"));
     feed.send([3]);
     assert_resumes_with(&consumer, 3);
 
@@ -120,7 +107,7 @@ fn a_frame_that_a_flush_keeps_from_the_pad_is_counted() {
 #[test]
 fn a_live_source_follows_a_flush_that_starts_the_running_time_anew() {
     let (socket, hour) = (Socket::new(), ClockTime::from_seconds(3600));
-    let (consumer, feed) = flowing(&socket);
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     let source = consumer.element("source");
     let (base, clock) = (source.base_time().unwrap(), source.clock().unwrap());
     let later = glib::Object::builder::<gst::SystemClock>().build();
@@ -138,7 +125,7 @@ fn a_live_source_follows_a_flush_that_starts_the_running_time_anew() {
 #[test]
 fn frames_that_are_queued_during_a_flush_keep_their_times() {
     let socket = Socket::new();
-    let (consumer, feed) = flowing(&socket);
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     let source = consumer.element("source");
     assert!(source.send_event(FlushStart::new()));
     // Once the streaming thread has let go, the frame stays in the socket.
@@ -155,7 +142,7 @@ fn frames_that_are_queued_during_a_flush_keep_their_times() {
 #[test]
 fn a_source_refuses_a_seek_at_once() {
     let socket = Socket::new();
-    let (consumer, _feed) = flowing(&socket);
+    let (consumer, _feed) = flowing(Memory::Host, &socket);
     for flags in [gst::SeekFlags::empty(), gst::SeekFlags::FLUSH] {
         let source = consumer.element("source");
         assert!(promptly(move || source.seek_simple(flags, ClockTime::ZERO)).is_err());
@@ -165,7 +152,7 @@ fn a_source_refuses_a_seek_at_once() {
 #[test]
 fn the_end_of_a_flush_does_not_wait_for_a_stalled_subscriber() {
     let socket = Socket::new();
-    let (consumer, feed) = flowing(&socket);
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     consumer.reach(Paused);
     let pad = feed.pad.clone();
     promptly(move || {

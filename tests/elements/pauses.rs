@@ -6,19 +6,17 @@ use gst::EventType;
 use gst::State::{Null, Paused, Playing};
 use gst::prelude::*;
 
-use crate::support::{Feed, Memory, Socket, number, on_host_and_gpu, promptly, until};
+use crate::support::{
+    Feed, Memory, Socket, flowing, mark, number, on_host_and_gpu, promptly, until,
+};
 
 on_host_and_gpu!(
     fn a_source_goes_on_after_a_pause_that_is_over_before_it_notices(memory: Memory) {
         let socket = Socket::new();
-        let consumer = memory.consume(&socket, "");
-        let feed = Feed::new(memory, &socket.lossless_sink());
-        feed.send([0]);
-        assert_eq!(number(&consumer.pull().unwrap()), 0);
-        let mark = gst::event::CustomDownstream::new(gst::Structure::new_empty("mark"));
+        let (consumer, feed) = flowing(memory, &socket);
         consumer.while_pushing(
             EventType::CustomDownstream,
-            || feed.event(mark),
+            || feed.event(mark("early")),
             || [Paused, Playing].into_iter().for_each(|state| consumer.reach(state)),
         );
         feed.send([1]);
@@ -56,10 +54,7 @@ on_host_and_gpu!(
 #[test]
 fn a_gap_waits_for_the_end_of_a_pause() {
     let socket = Socket::new();
-    let consumer = Memory::Host.consume(&socket, "");
-    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
-    feed.send([0]);
-    consumer.pull().unwrap();
+    let (consumer, feed) = flowing(Memory::Host, &socket);
     let came_while_paused = consumer.watch("source", |pad, info| {
         let (_, state, next) = pad.parent_element()?.state(gst::ClockTime::ZERO);
         (info.event()?.type_() == EventType::Gap).then_some(state != Playing && next != Playing)
@@ -77,14 +72,11 @@ fn a_gap_waits_for_the_end_of_a_pause() {
 #[test]
 fn a_paused_source_takes_other_events_and_lets_its_publisher_end() {
     let socket = Socket::new();
-    let consumer = Memory::Host.consume(&socket, "");
-    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
-    feed.send([0]);
-    consumer.pull().unwrap();
-    let mark = || feed.event(gst::event::CustomDownstream::new(gst::Structure::new_empty("mark")));
-    consumer.while_pushing(EventType::CustomDownstream, mark, || consumer.reach(Paused));
+    let (consumer, feed) = flowing(Memory::Host, &socket);
+    let early = || feed.event(mark("early"));
+    consumer.while_pushing(EventType::CustomDownstream, early, || consumer.reach(Paused));
     let marks = consumer.watch("source", |_, info| info.event()?.has_name("late").then_some(()));
-    feed.event(gst::event::CustomDownstream::new(gst::Structure::new_empty("late")));
+    feed.event(mark("late"));
     until("the event arrives", || !marks.lock().unwrap().is_empty());
     promptly(move || feed.end());
     consumer.reach(Playing);

@@ -128,6 +128,21 @@ impl Drop for Feed {
     }
 }
 
+/// A live consumer, and the lossless feed of which it has had frame 0.
+#[track_caller]
+pub fn flowing(memory: Memory, socket: &Socket) -> (Local, Feed) {
+    let consumer = memory.consume(socket, "");
+    let feed = Feed::new(memory, &socket.lossless_sink());
+    feed.send([0]);
+    assert_eq!(number(&consumer.pull().unwrap()), 0);
+    (consumer, feed)
+}
+
+/// A custom event that has only a name.
+pub fn mark(name: &str) -> gst::Event {
+    gst::event::CustomDownstream::new(gst::Structure::new_empty(name))
+}
+
 /// Sets each byte of a picture from its plane, row and place in the row.
 pub fn paint(
     buffer: &mut gst::BufferRef,

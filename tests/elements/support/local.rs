@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use gst::prelude::*;
 
-use super::{PATIENCE, eventually, number, picture_hash, until};
+use super::{PATIENCE, eventually, number, picture_hash, unless_it_hangs, until};
 
 /// It is stopped on drop. By convention its elements are named `sink`, `source` and, for an
 /// `appsink`, `out`.
@@ -48,9 +48,8 @@ impl Local {
     }
 
     fn returns_from(&self, state: gst::State) -> bool {
-        let (pipeline, (done, wait)) = (self.pipeline.clone(), mpsc::channel());
-        std::thread::spawn(move || done.send(pipeline.set_state(state)));
-        wait.recv_timeout(PATIENCE).is_ok()
+        let pipeline = self.pipeline.clone();
+        unless_it_hangs(move || pipeline.set_state(state)).is_some()
     }
 
     /// Changes the state, and waits until the change is complete.

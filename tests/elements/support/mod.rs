@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-pub use feed::{Feed, SMALL, number, paint, publish_padded};
+pub use feed::{Feed, SMALL, flowing, mark, number, paint, publish_padded};
 pub use local::Local;
 pub use memory::Memory;
 pub(crate) use memory::on_host_and_gpu;
@@ -51,12 +51,17 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
 }
 
+/// Runs a call that might hang. `None` if it does.
+fn unless_it_hangs<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (done, wait) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(call()));
+    wait.recv_timeout(PATIENCE).ok()
+}
+
 /// Runs a call that might hang, and fails if it does.
 #[track_caller]
 pub fn promptly<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    let (done, wait) = std::sync::mpsc::channel();
-    std::thread::spawn(move || done.send(call()));
-    wait.recv_timeout(PATIENCE).expect("the call returns")
+    unless_it_hangs(call).expect("the call returns")
 }
 
 #[track_caller]
