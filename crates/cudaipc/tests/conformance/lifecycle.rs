@@ -1,8 +1,10 @@
 //! Publishers that come and go.
 
+use std::sync::Arc;
+
 use cudaipc::{Delivery, Error, Item, Loss, SubscriberNotice, SubscriberOptions};
 use cudaipc_soak::stamp::{self, Stamp};
-use cudaipc_soak::{Consumer, LIMIT, Result, eventually};
+use cudaipc_soak::{Consumer, LIMIT, Result, until};
 
 use crate::scene::Scene;
 
@@ -68,15 +70,15 @@ pub fn memory_on_loan_stays_out_of_the_pool_when_the_publisher_is_dropped(scene:
     let mut producer = scene.producer(Delivery::Lossless)?;
     let pool = producer.pool.clone();
     let mut consumer = scene.remote_consumer("")?;
-    let lease = pool.lease()?;
-    let on_loan = lease.region().start();
+    let lease = Arc::new(pool.lease()?);
+    let on_loan = Arc::downgrade(&lease);
     producer.publish_in(lease.region().clone(), *lease.layout(), lease)?;
     consumer.ask("hold")?;
     drop(producer);
 
     // The next publisher writes to whatever the pool has, as an element does after a restart.
     let mut next = scene.producer(Delivery::Latest)?;
-    (next.pool, next.epoch) = (pool.clone(), 1);
+    (next.pool, next.epoch) = (pool, 1);
     next.publish(20)?;
     assert_eq!(consumer.ask("take")?.number("epoch")?, 1);
     consumer.ask("leave")?;
@@ -84,11 +86,8 @@ pub fn memory_on_loan_stays_out_of_the_pool_when_the_publisher_is_dropped(scene:
     next.settle()?;
     consumer.ask("verify")?;
 
-    let spare = |count| (0..count).map(|_| pool.lease()).collect::<cudaipc::Result<Vec<_>>>();
-    let _emptied = spare(next.publisher.stats().regions)?;
+    let is_back = || on_loan.strong_count() == 0;
+    assert!(!is_back(), "the memory went back to its pool while it was on loan");
     consumer.ask("release")?;
-    eventually(|| {
-        let is_back = spare(4)?.iter().any(|lease| lease.region().start() == on_loan);
-        Ok(is_back.then_some(()).ok_or("the memory never went back to its pool")?)
-    })
+    until("the memory went back to its pool", is_back)
 }
