@@ -52,6 +52,8 @@ pub struct Live {
     last: Option<ClockTime>,
     /// Nothing is stamped as older than this, so that a late joiner's first frame is shown.
     joined: Duration,
+    /// A flush since the last stamp may have started the running time anew.
+    was_flushed: bool,
 }
 
 impl Live {
@@ -59,13 +61,12 @@ impl Live {
         self.joined = cudaipc::now();
     }
 
-    /// A flush may start the running time anew.
     pub fn note_flush(&mut self) {
-        (self.offset, self.last) = (None, None);
+        self.was_flushed = true;
     }
 
     /// The running time of `origin`, for something that is sent `latency` later. Each is later than
-    /// the one before.
+    /// the one before, unless a flush has set the running time back.
     pub fn stamp(
         &mut self,
         element: &gst::Element,
@@ -73,6 +74,9 @@ impl Live {
         latency: Duration,
     ) -> Option<ClockTime> {
         let (running, now) = read_clocks(element)?;
+        if std::mem::take(&mut self.was_flushed) {
+            self.last.take_if(|last| *last > running + ClockTime::from_nseconds(READING_NOISE));
+        }
         let measured = running.nseconds() as i64 - now.as_nanos() as i64;
         let offset = self.offset.filter(|known| known.abs_diff(measured) < READING_NOISE);
         let offset = *self.offset.insert(offset.unwrap_or(measured));

@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use gst::State::{Null, Paused, Playing};
-use gst::event::{FlushStart, FlushStop, Segment};
+use gst::event::{FlushStart, FlushStop, Gap, Segment};
 use gst::prelude::*;
 use gst::{ClockTime, EventType, PadProbeType};
 
@@ -123,6 +123,25 @@ fn a_live_source_follows_a_flush_that_starts_the_running_time_anew() {
 }
 
 #[test]
+fn times_do_not_go_back_after_a_flush_during_a_pause() {
+    let socket = Socket::new();
+    let (consumer, feed) = flowing(Memory::Host, &socket);
+    let source = consumer.element("source");
+    let (clock, pts) = (source.clock().unwrap(), || consumer.pull()?.buffer()?.pts());
+    feed.send([1]);
+    let before = pts().unwrap();
+    consumer.reach(Paused);
+    flush(&source);
+    feed.send([2]);
+    // The running time stands still, so this frame seems to be from before the last.
+    let end_of_pause = clock.time() + 200 * ClockTime::MSECOND;
+    until("the frame is old", || clock.time() > end_of_pause);
+    consumer.reach(Playing);
+    let after = pts().unwrap();
+    assert!(after > before, "{after} follows {before}");
+}
+
+#[test]
 fn frames_that_are_queued_during_a_flush_keep_their_times() {
     let socket = Socket::new();
     let (consumer, feed) = flowing(Memory::Host, &socket);
@@ -154,6 +173,8 @@ fn the_end_of_a_flush_does_not_wait_for_a_stalled_subscriber() {
     let socket = Socket::new();
     let (consumer, feed) = flowing(Memory::Host, &socket);
     consumer.reach(Paused);
+    // A paused source reads on until it has a gap or a frame in hand.
+    feed.event(Gap::builder(ClockTime::ZERO).build());
     let pad = feed.pad.clone();
     promptly(move || {
         // Far more than the socket and the queue hold.
