@@ -4,7 +4,7 @@ use gst::prelude::*;
 
 use crate::support::{
     Feed, KEEP, Local, Memory, SMALL, Socket, assert_mentions, number, on_host_and_gpu,
-    publish_padded,
+    publish_padded, subscribers, until,
 };
 
 /// Every copy was for `reason`, which was told once.
@@ -183,6 +183,9 @@ fn gpu_frames_are_copied_into_a_context_that_downstream_turns_to_later() {
     let consumer = Memory::Gpu.play(&format!("{} ! {filter} ! {KEEP}", socket.source()));
     let feed = Feed::new(Memory::Gpu, &socket.lossless_sink());
     pass(&feed, &consumer);
+    let sink = feed.local.element("sink");
+    let held = || subscribers(&sink)[0].get::<u32>("held").unwrap();
+    until("the regions can be used again", || held() <= 1);
     consumer.element("filter").set_property_from_str("caps", Memory::Gpu.caps());
     pass(&feed, &consumer);
     assert_eq!(consumer.copies("source", "download"), 5);

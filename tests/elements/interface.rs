@@ -7,13 +7,8 @@ use std::sync::{Arc, Mutex};
 use gst::prelude::*;
 
 use crate::support::{
-    Feed, KEEP, Local, Memory, Remote, Socket, init, number, on_host_and_gpu, until,
+    Feed, KEEP, Local, Memory, Remote, Socket, init, number, on_host_and_gpu, subscribers, until,
 };
-
-fn subscribers(sink: &gst::Element) -> Vec<gst::Structure> {
-    let all: gst::Array = sink.property::<gst::Structure>("stats").get("subscribers").unwrap();
-    all.iter().map(|it| it.get().unwrap()).collect()
-}
 
 on_host_and_gpu!(
     fn signals_and_stats_tell_who_is_subscribed(memory: Memory) {

@@ -86,8 +86,9 @@ fn a_paused_source_takes_other_events_and_lets_its_publisher_end() {
 #[test]
 fn an_error_during_a_pause_ends_the_stream() {
     let socket = Socket::new();
-    let consumer = Memory::Host.consume(&socket, "connection-timeout=1");
+    let consumer = Memory::Host.consumer(&socket, "connection-timeout=1");
     let events = consumer.watch("source", |_, info| Some(info.event()?.type_()));
+    consumer.set_state(Playing);
     consumer.note("waiting");
     consumer.reach(Paused);
     consumer.error();

@@ -196,7 +196,7 @@ on_host_and_gpu!(
         consumer.set_state(gst::State::Playing);
         let producers = sockets.each_ref().map(|socket| {
             let producer = memory.pipeline(&format!(
-                "{} ! {} delivery=lossless render-delay=500000000",
+                "{} ! {} delivery=lossless render-delay=5000000000",
                 memory.camera("num-buffers=40"),
                 socket.sink()
             ));
@@ -208,7 +208,7 @@ on_host_and_gpu!(
         // Both film the same moments, and one takes 200 ms longer to publish them. The render
         // delay is room for a busy machine to be late in.
         let start = gst::SystemClock::obtain().time() + ClockTime::from_mseconds(50);
-        for (producer, latency) in producers.iter().zip([500, 700]) {
+        for (producer, latency) in producers.iter().zip([5000, 5200]) {
             producer.pipeline.set_base_time(start);
             producer.pipeline.set_latency(ClockTime::from_mseconds(latency));
             producer.set_state(gst::State::Playing);

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
+use gst::prelude::*;
+
 pub use feed::{Feed, SMALL, flowing, mark, number, paint, publish_padded};
 pub use local::Local;
 pub use memory::Memory;
@@ -49,6 +51,12 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
+}
+
+/// The figures of each of a sink's subscribers.
+pub fn subscribers(sink: &gst::Element) -> Vec<gst::Structure> {
+    let all: gst::Array = sink.property::<gst::Structure>("stats").get("subscribers").unwrap();
+    all.iter().map(|it| it.get().unwrap()).collect()
 }
 
 /// Runs a call that might hang. `None` if it does.
