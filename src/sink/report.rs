@@ -56,7 +56,7 @@ fn peer(peer: &Peer) -> gst::Structure {
         .field("id", peer.id)
         .field("pid", peer.pid)
         .field("uid", peer.uid)
-        .field("process", &peer.name)
+        .field("name", &peer.name)
         .build()
 }
 

@@ -212,7 +212,7 @@ impl Stream {
 
     /// The buffer for a frame, unless the frame is of no use.
     fn receive(&mut self, source: &CudaIpcSrc, mut frame: Frame) -> Result<Option<gst::Buffer>> {
-        self.is_discontinuous |= frame.missed() > 0;
+        self.is_discontinuous |= frame.dropped() > 0;
         match self.is_still_fresh(source) {
             Ok(true) => {}
             stale_or_flushing => {

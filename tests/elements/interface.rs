@@ -29,7 +29,7 @@ on_host_and_gpu!(
         until("it is heard", || heard.lock().unwrap().len() == 1);
         feed.send(0..3);
         let [figures] = &subscribers(&sink)[..] else { panic!("there is one subscriber") };
-        assert_eq!(figures.get("process"), Ok("gst-launch-1.0"));
+        assert_eq!(figures.get("name"), Ok("gst-launch-1.0"));
         assert_eq!((figures.get("delivery"), figures.get("sent")), (Ok("latest"), Ok(3u64)));
 
         let pid = other.pid();

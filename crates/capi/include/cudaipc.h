@@ -159,7 +159,7 @@ typedef struct cudaipc_frame {
   // Its number among the frames of its publisher, from 0.
   uint64_t sequence;
   // How many frames were missed just before it.
-  uint64_t missed;
+  uint64_t dropped;
   // When it was published, in nanoseconds of CLOCK_MONOTONIC.
   uint64_t published_ns;
   // Whether it has a presentation timestamp.

@@ -36,7 +36,7 @@ pub struct cudaipc_frame {
     /// Its number among the frames of its publisher, from 0.
     pub sequence: u64,
     /// How many frames were missed just before it.
-    pub missed: u64,
+    pub dropped: u64,
     /// When it was published, in nanoseconds of CLOCK_MONOTONIC.
     pub published_ns: u64,
     /// Whether it has a presentation timestamp.
@@ -73,7 +73,7 @@ pub(crate) fn hand_out(mut frame: Frame) -> *mut cudaipc_frame {
         device: context.map_or(-1, |context| context.device().ordinal() as i32),
         context: context.map_or(ptr::null_mut(), |context| context.as_raw()),
         sequence: frame.sequence(),
-        missed: frame.missed(),
+        dropped: frame.dropped(),
         published_ns: nanoseconds(frame.published()),
         has_pts: timing.pts.is_some(),
         pts_ns: timing.pts.unwrap_or(0),

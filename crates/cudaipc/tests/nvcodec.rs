@@ -125,7 +125,7 @@ mod gpu {
             let full = subscriber.recv(Some(Duration::from_millis(200)));
             assert!(matches!(full, Err(Error::Timeout)), "{full:?}");
             drop((held, last));
-            while next(&mut subscriber).missed() == 0 {}
+            while next(&mut subscriber).dropped() == 0 {}
             assert!(subscriber.stats().dropped > 0);
 
             drop(sink);

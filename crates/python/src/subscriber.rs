@@ -194,7 +194,7 @@ fn hand_over<'py>(
     let Timing { pts, dts, duration, .. } = *frame.timing();
     let details = Details {
         sequence: frame.sequence(),
-        dropped: frame.missed(),
+        dropped: frame.dropped(),
         pts,
         dts,
         duration,

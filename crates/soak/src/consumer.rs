@@ -51,7 +51,7 @@ impl Consumer {
         let stamp = Stamp::of(frame)?;
         if let Some(last) = self.last.replace(stamp) {
             ensure!(stamp > last, "{stamp:?} came after {last:?}");
-            let next = Stamp { sequence: last.sequence + 1 + frame.missed(), ..last };
+            let next = Stamp { sequence: last.sequence + 1 + frame.dropped(), ..last };
             ensure!(self.is_new || stamp == next, "{stamp:?} came in place of {next:?}");
         }
         self.is_new = false;

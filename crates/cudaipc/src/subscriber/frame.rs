@@ -132,7 +132,7 @@ impl Frame {
     }
 
     /// How many frames were missed just before this one.
-    pub fn missed(&self) -> u64 {
+    pub fn dropped(&self) -> u64 {
         self.details.missed
     }
 

@@ -276,7 +276,7 @@ impl Subscriber {
     pub fn skip(&mut self, frame: Frame) {
         self.stats.dropped = self.stats.dropped.saturating_add(1);
         self.stats.received = self.stats.received.saturating_sub(1);
-        self.skipped = self.skipped.saturating_add(frame.missed()).saturating_add(1);
+        self.skipped = self.skipped.saturating_add(frame.dropped()).saturating_add(1);
         frame.skip();
     }
 
