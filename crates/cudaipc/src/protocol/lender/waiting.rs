@@ -55,6 +55,11 @@ impl Lender {
             let waited = now.saturating_sub(stall.since);
             let patience = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
             let notices = &mut self.fallout.notices;
+            // What is told must not depend on how late this call comes.
+            let is_due = waited >= REPORT_AFTER && patience.is_none_or(|it| it > REPORT_AFTER);
+            if is_due && !std::mem::replace(&mut stall.reported, true) {
+                notices.push(PublisherNotice::Stalled { peer: account.stats.peer.clone(), waited });
+            }
             if patience.is_some_and(|patience| waited >= patience) {
                 if account.is_lossless() {
                     account.stats.delivery = Delivery::Latest;
@@ -65,9 +70,6 @@ impl Lender {
                     });
                 }
                 continue;
-            }
-            if waited >= REPORT_AFTER && !std::mem::replace(&mut stall.reported, true) {
-                notices.push(PublisherNotice::Stalled { peer: account.stats.peer.clone(), waited });
             }
             account.stall = Some(stall);
 

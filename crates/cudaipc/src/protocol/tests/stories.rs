@@ -149,6 +149,20 @@ fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
 }
 
 #[test]
+fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
+    for (stall_timeout, is_warned) in [(4 * SECOND, true), (2 * SECOND, false)] {
+        let mut pair = Pair::new(Lossless, Some(stall_timeout));
+        pair.join(1);
+        (0..2).for_each(|_| pair.publish());
+        assert!(!pair.may(Need::Frame));
+        pair.now += 5 * SECOND;
+        assert!(pair.may(Need::Frame));
+        assert_eq!(matches!(pair.notices[1], PublisherNotice::Stalled { .. }), is_warned);
+        assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
+    }
+}
+
+#[test]
 fn a_preview_that_asks_for_latest_never_holds_up_a_lossless_publisher() {
     let mut pair = Pair::new(Lossless, None);
     let preview = pair.connect(1, Latest);
