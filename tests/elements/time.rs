@@ -93,7 +93,7 @@ impl Show {
 
     /// Each frame is stamped after the last, not for the future, and not from long before it was
     /// made. None of this depends on how busy the machine is.
-    fn assert_prompt(&self) -> Vec<Arrival> {
+    fn assert_prompt(&self) {
         let arrivals = self.arrivals.lock().unwrap().clone();
         let entries = self.entries.lock().unwrap().clone();
         assert!(arrivals.len() >= 10 && arrivals.is_sorted_by(|a, b| a.pts < b.pts));
@@ -105,16 +105,17 @@ impl Show {
             assert!(arrival.pts <= arrival.running + 2 * MS, "{arrival:?} is early");
             assert!(stamped >= entered - latency - 15 * MS, "{arrival:?} is late");
         }
-        arrivals
     }
 
     /// Waits for a run of evenly spaced frames, since a busy machine delays some.
     fn assert_prompt_and_at_pace(&self) {
         let is_even = |pair: &[Arrival]| (pair[1].pts - pair[0].pts - 20 * MS).abs() < 2 * MS;
+        let start = self.arrivals.lock().unwrap().len();
         until("frames come at the producer's pace", || {
             self.consumer.pull();
-            self.assert_prompt().windows(2).rev().take(4).all(is_even)
+            self.arrivals.lock().unwrap()[start..].windows(5).any(|run| run.windows(2).all(is_even))
         });
+        self.assert_prompt();
     }
 }
 

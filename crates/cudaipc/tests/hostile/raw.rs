@@ -93,7 +93,10 @@ impl Raw {
             if !descriptors.is_empty() {
                 control.push(SendAncillaryMessage::ScmRights(std::mem::take(&mut descriptors)));
             }
-            match net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+            let slices = [IoSlice::new(bytes)];
+            // With a time limit on the socket, merely stopping the process interrupts the call.
+            let send = || net::sendmsg(&self.0, &slices, &mut control, SendFlags::NOSIGNAL);
+            match rustix::io::retry_on_intr(send) {
                 Ok(count) => bytes = &bytes[count..],
                 Err(_) => break,
             }
