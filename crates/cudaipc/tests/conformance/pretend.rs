@@ -5,9 +5,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use cudaipc::MemoryKind::{self, Host, Legacy, Mmap, Pinned};
-use cudaipc_soak::{Result, eventually};
+use cudaipc_soak::{Result, ensure, eventually};
 
 use crate::fences::wrong_frames;
 use crate::scene::{Scene, assert_says};
@@ -153,16 +154,32 @@ fn auto_does_not_mistake_a_full_gpu_for_one_that_cannot_share() -> Result {
 
 #[test]
 fn a_legacy_handle_that_does_not_open_is_an_error_unless_its_publisher_is_dying() -> Result {
+    /// How long a subscriber waits to see whether the publisher is dying.
+    const PATIENCE: Duration = Duration::from_secs(1);
     let scene = pretend(Legacy, &["cuIpcOpenMemHandle=400"])?;
-    let mut producer = scene.remote_producer("")?;
-    let (mut early, mut late) = (scene.remote_consumer("")?, scene.remote_consumer("")?);
-    producer.ask("publish")?;
-    assert_says(early.ask("take"), &["legacy memory does not work here", "ipc-mode"]);
+    let sent_a_handle = || -> Result<_> {
+        let mut producer = scene.remote_producer("")?;
+        let consumer = scene.remote_consumer("")?;
+        producer.ask("publish")?;
+        Ok((producer, consumer))
+    };
 
-    late.ask("idle delay-ms=20")?;
-    producer.kill()?;
-    late.ask("idle delay-ms=10000")?;
-    assert_eq!(late.ask("received")?.text("notices"), Some("[Connected(Latest), Lost(Crashed)]"));
+    let (producer, mut consumer) = sent_a_handle()?;
+    assert_says(consumer.ask("take"), &["legacy memory does not work here", "ipc-mode"]);
+    producer.exit()?;
+
+    let (mut consumer, first_look) = eventually(|| {
+        let (producer, mut consumer) = sent_a_handle()?;
+        let start = Instant::now();
+        let first_look = consumer.ask("idle delay-ms=20");
+        producer.kill()?;
+        ensure!(start.elapsed() < PATIENCE, "the machine stalled, so the publisher died too late");
+        Ok((consumer, first_look))
+    })?;
+    first_look?;
+    consumer.ask("idle delay-ms=10000")?;
+    let received = consumer.ask("received")?;
+    assert_eq!(received.text("notices"), Some("[Connected(Latest), Lost(Crashed)]"));
     Ok(())
 }
 

@@ -26,7 +26,9 @@ fn descriptors(scene: &Scene, count: usize) -> Result<Vec<File>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let into = &mut [IoSliceMut::new(&mut bytes)];
-        let message = recvmsg(&socket, into, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        // With a time limit on the socket, merely stopping the process interrupts the call.
+        let receive = || recvmsg(&socket, into, &mut control, RecvFlags::CMSG_CLOEXEC);
+        let message = rustix::io::retry_on_intr(receive)?;
         ensure!(message.bytes > 0, "the publisher hung up");
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
