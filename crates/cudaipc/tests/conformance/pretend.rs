@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use cudaipc::MemoryKind::{self, Host, Legacy, Mmap, Pinned};
-use cudaipc_soak::{Result, ensure, eventually};
+use cudaipc_soak::{Result, eventually};
 
 use crate::fences::wrong_frames;
 use crate::scene::{Scene, assert_says};
@@ -155,7 +155,7 @@ fn auto_does_not_mistake_a_full_gpu_for_one_that_cannot_share() -> Result {
 #[test]
 fn a_legacy_handle_that_does_not_open_is_an_error_unless_its_publisher_is_dying() -> Result {
     /// How long a subscriber waits to see whether the publisher is dying.
-    const PATIENCE: Duration = Duration::from_secs(1);
+    const DYING_TIME: Duration = Duration::from_secs(1);
     let scene = pretend(Legacy, &["cuIpcOpenMemHandle=400"])?;
     let sent_a_handle = || -> Result<_> {
         let mut producer = scene.remote_producer("")?;
@@ -168,19 +168,21 @@ fn a_legacy_handle_that_does_not_open_is_an_error_unless_its_publisher_is_dying(
     assert_says(consumer.ask("take"), &["legacy memory does not work here", "ipc-mode"]);
     producer.exit()?;
 
-    let (mut consumer, first_look) = eventually(|| {
+    // A stalled machine may let the publisher die too late, and then an error is right.
+    for _ in 0..10 {
         let (producer, mut consumer) = sent_a_handle()?;
         let start = Instant::now();
         let first_look = consumer.ask("idle delay-ms=20");
         producer.kill()?;
-        ensure!(start.elapsed() < PATIENCE, "the machine stalled, so the publisher died too late");
-        Ok((consumer, first_look))
-    })?;
-    first_look?;
-    consumer.ask("idle delay-ms=10000")?;
-    let received = consumer.ask("received")?;
-    assert_eq!(received.text("notices"), Some("[Connected(Latest), Lost(Crashed)]"));
-    Ok(())
+        if start.elapsed() < DYING_TIME {
+            first_look?;
+            consumer.ask("idle delay-ms=10000")?;
+            let got = consumer.ask("received")?;
+            assert_eq!(got.text("notices"), Some("[Connected(Latest), Lost(Crashed)]"));
+            return Ok(());
+        }
+    }
+    Err("the publisher never died in time".into())
 }
 
 #[test]
