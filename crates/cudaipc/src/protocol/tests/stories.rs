@@ -150,7 +150,8 @@ fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
 
 #[test]
 fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
-    for (stall_timeout, is_warned) in [(4 * SECOND, true), (2 * SECOND, false)] {
+    for (stall_timeout, is_warned) in [(4 * SECOND, true), (3 * SECOND, false), (2 * SECOND, false)]
+    {
         let mut pair = Pair::new(Lossless, Some(stall_timeout));
         pair.join(1);
         (0..2).for_each(|_| pair.publish());
@@ -160,6 +161,26 @@ fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
         assert_eq!(matches!(pair.notices[1], PublisherNotice::Stalled { .. }), is_warned);
         assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
     }
+}
+
+#[test]
+fn events_sent_during_a_stall_put_off_neither_its_warning_nor_its_end() {
+    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
+    pair.join(1);
+    (0..2).for_each(|_| pair.publish());
+    for _ in 0..8 {
+        assert!(!pair.may(Need::Frame));
+        assert!(pair.may(Need::Event));
+        pair.announce("meanwhile", None);
+        pair.now += SECOND;
+    }
+    assert!(pair.may(Need::Frame));
+    let [_, PublisherNotice::Stalled { waited, .. }, PublisherNotice::Demoted { .. }] =
+        pair.notices[..]
+    else {
+        panic!("{:?}", pair.notices);
+    };
+    assert_eq!(waited, 3 * SECOND);
 }
 
 #[test]
