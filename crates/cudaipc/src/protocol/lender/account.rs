@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::backlog::{Backlog, Entry};
-use super::{Need, Offer, Packet, Shareable};
+use super::{Offer, Packet, Shareable};
 use crate::error::require;
 use crate::protocol::{framing, wire};
 use crate::{Delivery, Error, Format, PeerStats, Result, limits};
@@ -28,8 +28,6 @@ pub enum Phase {
 /// How long the publisher has been waiting for a subscriber.
 #[derive(Clone, Copy)]
 pub struct Stall {
-    /// What it began to wait for.
-    pub need: Need,
     pub since: Duration,
     pub reported: bool,
 }

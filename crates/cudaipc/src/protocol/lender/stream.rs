@@ -49,6 +49,8 @@ impl Lender {
     pub fn restart(&mut self, is_obsolete: impl Fn(&str) -> bool) {
         self.forget_newest();
         self.has_ended = false;
+        // A wait that a seek cut short must not count towards the next one.
+        self.accounts.values_mut().for_each(|account| account.stall = None);
         self.sticky.retain(|event| !event.sticky_key.as_deref().is_some_and(&is_obsolete));
     }
 

@@ -48,11 +48,13 @@ impl Lender {
         let mut verdict = Verdict::Go;
         for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
             if !account.holds_up(need) {
-                // An event that can pass does not end the wait for a frame.
-                account.stall = account.stall.filter(|stall| account.holds_up(stall.need));
+                // An event that can pass does not end the wait for a frame or for the exit.
+                let goes_on = need == Need::Event
+                    && (account.holds_up(Need::Frame) || account.holds_up(Need::Exit));
+                account.stall = account.stall.filter(|_| goes_on);
                 continue;
             }
-            let mut stall = account.stall.unwrap_or(Stall { need, since: now, reported: false });
+            let mut stall = account.stall.unwrap_or(Stall { since: now, reported: false });
             let waited = now.saturating_sub(stall.since);
             let patience = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
             let notices = &mut self.fallout.notices;

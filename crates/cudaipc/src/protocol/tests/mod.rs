@@ -3,5 +3,6 @@
 mod pair;
 mod parsers;
 mod properties;
+mod stalls;
 mod stories;
 mod wakeups;

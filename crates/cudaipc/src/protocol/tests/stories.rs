@@ -4,9 +4,9 @@ use std::time::Duration;
 use super::pair::Got::{self, End, Frame, Goodbye};
 use super::pair::{PATIENCE, Pair};
 use crate::Delivery::{Latest, Lossless};
-use crate::protocol::lender::{Need, Verdict};
+use crate::protocol::lender::Need;
 use crate::protocol::wire;
-use crate::{Format, PublisherNotice, limits};
+use crate::{Format, limits};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -112,75 +112,6 @@ fn a_publisher_that_is_always_ahead_does_not_starve_a_latest_subscriber() {
         pair.hear(who, usize::MAX);
     }
     assert_eq!(pair.subscribers[who].frames().len(), 10);
-}
-
-#[test]
-fn a_lossless_publisher_waits_names_the_culprit_once_and_goes_on_after_a_release() {
-    let mut pair = Pair::new(Lossless, None);
-    let who = pair.join(2);
-    (0..3).for_each(|_| pair.publish());
-    assert_eq!(
-        pair.lender.verdict(Need::Frame, pair.now),
-        Verdict::Wait { until: Some(3 * SECOND) }
-    );
-    for _ in 0..2 {
-        pair.now += 3 * SECOND;
-        assert!(!pair.may(Need::Frame));
-    }
-    assert!(matches!(pair.notices[1..], [PublisherNotice::Stalled { .. }]));
-    assert_eq!(pair.lender.verdict(Need::Frame, pair.now), Verdict::Wait { until: None });
-
-    assert_eq!(pair.drain(who), [Frame(0), Frame(1), Frame(2)]);
-    assert!(pair.may(Need::Frame));
-}
-
-#[test]
-fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
-    let mut pair = Pair::new(Lossless, Some(SECOND));
-    let who = pair.join(1);
-    (0..2).for_each(|_| pair.publish());
-    assert!(!pair.may(Need::Frame));
-    pair.now += SECOND;
-    assert!(pair.may(Need::Frame));
-    assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
-
-    pair.exchange(who);
-    assert_eq!(pair.subscribers[who].borrower.delivery(), Some(Latest));
-}
-
-#[test]
-fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
-    for (stall_timeout, is_warned) in [(4 * SECOND, true), (3 * SECOND, false), (2 * SECOND, false)]
-    {
-        let mut pair = Pair::new(Lossless, Some(stall_timeout));
-        pair.join(1);
-        (0..2).for_each(|_| pair.publish());
-        assert!(!pair.may(Need::Frame));
-        pair.now += 5 * SECOND;
-        assert!(pair.may(Need::Frame));
-        assert_eq!(matches!(pair.notices[1], PublisherNotice::Stalled { .. }), is_warned);
-        assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
-    }
-}
-
-#[test]
-fn events_sent_during_a_stall_put_off_neither_its_warning_nor_its_end() {
-    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
-    pair.join(1);
-    (0..2).for_each(|_| pair.publish());
-    for _ in 0..8 {
-        assert!(!pair.may(Need::Frame));
-        assert!(pair.may(Need::Event));
-        pair.announce("meanwhile", None);
-        pair.now += SECOND;
-    }
-    assert!(pair.may(Need::Frame));
-    let [_, PublisherNotice::Stalled { waited, .. }, PublisherNotice::Demoted { .. }] =
-        pair.notices[..]
-    else {
-        panic!("{:?}", pair.notices);
-    };
-    assert_eq!(waited, 3 * SECOND);
 }
 
 #[test]
