@@ -14,6 +14,7 @@ use crate::protocol::lender::{Lender, Need, Offer, Shareable, Verdict};
 use crate::protocol::wire;
 use crate::{Delivery, Event, Format, Layout, PeerStats, PublisherNotice, Timing, limits};
 
+pub const SECOND: Duration = Duration::from_secs(1);
 pub const PATIENCE: Duration = Duration::from_millis(50);
 const FENCE_PAGE: u64 = u64::MAX;
 const SOCKET_BYTES: usize = 4096;

@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use super::pair::Got::Frame;
-use super::pair::Pair;
+use super::pair::{Pair, SECOND};
 use crate::Delivery::{Latest, Lossless};
 use crate::PublisherNotice;
 use crate::protocol::lender::{Need, Verdict};
 
-const SECOND: Duration = Duration::from_secs(1);
+/// A lossless publisher that has just begun to wait, and the subscriber whose window is full.
+fn stalled(stall_timeout: Duration) -> (Pair, usize) {
+    let mut pair = Pair::new(Lossless, Some(stall_timeout));
+    let who = pair.join(1);
+    (0..2).for_each(|_| pair.publish());
+    assert!(!pair.may(Need::Frame));
+    (pair, who)
+}
 
 #[test]
 fn a_lossless_publisher_waits_names_the_culprit_once_and_goes_on_after_a_release() {
@@ -32,10 +39,7 @@ fn a_lossless_publisher_waits_names_the_culprit_once_and_goes_on_after_a_release
 
 #[test]
 fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
-    let mut pair = Pair::new(Lossless, Some(SECOND));
-    let who = pair.join(1);
-    (0..2).for_each(|_| pair.publish());
-    assert!(!pair.may(Need::Frame));
+    let (mut pair, who) = stalled(SECOND);
     pair.now += SECOND;
     assert!(pair.may(Need::Frame));
     assert!(matches!(pair.notices.last(), Some(PublisherNotice::Demoted { .. })));
@@ -48,10 +52,7 @@ fn the_stall_timeout_demotes_a_subscriber_at_both_ends() {
 fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
     for (stall_timeout, is_warned) in [(4 * SECOND, true), (3 * SECOND, false), (2 * SECOND, false)]
     {
-        let mut pair = Pair::new(Lossless, Some(stall_timeout));
-        pair.join(1);
-        (0..2).for_each(|_| pair.publish());
-        assert!(!pair.may(Need::Frame));
+        let (mut pair, _) = stalled(stall_timeout);
         pair.now += 5 * SECOND;
         assert!(pair.may(Need::Frame));
         assert_eq!(matches!(pair.notices[1], PublisherNotice::Stalled { .. }), is_warned);
@@ -61,9 +62,7 @@ fn a_publisher_that_wakes_late_says_what_it_would_have_said_on_time() {
 
 #[test]
 fn events_sent_during_a_stall_put_off_neither_its_warning_nor_its_end() {
-    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
-    pair.join(1);
-    (0..2).for_each(|_| pair.publish());
+    let (mut pair, _) = stalled(8 * SECOND);
     for _ in 0..8 {
         assert!(!pair.may(Need::Frame));
         assert!(pair.may(Need::Event));
@@ -102,10 +101,7 @@ fn an_event_that_passes_at_last_does_not_put_off_the_wait_for_a_frame() {
 
 #[test]
 fn an_event_does_not_put_off_the_wait_at_the_end() {
-    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
-    pair.join(1);
-    (0..2).for_each(|_| pair.publish());
-    assert!(!pair.may(Need::Frame));
+    let (mut pair, _) = stalled(8 * SECOND);
     pair.lender.end();
     pair.now += 7 * SECOND;
     assert!(!pair.may(Need::Exit));
@@ -116,10 +112,7 @@ fn an_event_does_not_put_off_the_wait_at_the_end() {
 
 #[test]
 fn a_wait_for_a_frame_that_a_seek_cut_short_does_not_count_towards_the_next() {
-    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
-    pair.join(1);
-    (0..2).for_each(|_| pair.publish());
-    assert!(!pair.may(Need::Frame));
+    let (mut pair, _) = stalled(8 * SECOND);
     pair.now += 60 * SECOND;
     pair.lender.restart(|_| true);
     assert!(!pair.may(Need::Frame));

@@ -1,14 +1,11 @@
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::pair::Got::{self, End, Frame, Goodbye};
-use super::pair::{PATIENCE, Pair};
+use super::pair::{PATIENCE, Pair, SECOND};
 use crate::Delivery::{Latest, Lossless};
 use crate::protocol::lender::Need;
 use crate::protocol::wire;
 use crate::{Format, limits};
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn event(body: &str) -> Got {
     Got::Event(body.into())
