@@ -4,8 +4,7 @@ use gst::prelude::*;
 use rustix::process::Signal;
 
 use crate::support::{
-    Feed, KEEP, Local, Memory, Remote, Socket, assert_mentions, mark, number, on_host_and_gpu,
-    until,
+    Feed, KEEP, Local, Memory, Remote, Socket, assert_mentions, number, on_host_and_gpu, until,
 };
 
 /// A consumer in another process, which stands still once it has joined.
@@ -33,12 +32,6 @@ fn is_discont(sample: &gst::Sample) -> bool {
 /// Lets enough time pass that what was published before is no longer fresh.
 fn age() {
     std::thread::sleep(4 * cudaipc::SubscriberOptions::PATIENCE);
-}
-
-/// Pauses a source that is reading, and so will sit the pause out with the next frame in hand.
-fn pause_while_reading(feed: &Feed, consumer: &Local) {
-    let pause = || consumer.reach(gst::State::Paused);
-    consumer.while_pushing(gst::EventType::CustomDownstream, || feed.event(mark("early")), pause);
 }
 
 /// Pulls up to frame `last`. Checks that exactly the frames after a jump are flagged, and gives
@@ -99,7 +92,7 @@ on_host_and_gpu!(
             let socket = Socket::new();
             let (feed, consumer) = (Feed::new(memory, &socket.sink()), memory.consume(&socket, ""));
             in_step(&feed, &consumer, 0..1);
-            pause_while_reading(&feed, &consumer);
+            consumer.pause_while_reading(&feed);
             feed.send(1..50);
             age();
             feed.send([50]);
@@ -116,7 +109,7 @@ on_host_and_gpu!(
         let socket = Socket::new();
         let (feed, consumer) = (Feed::new(memory, &socket.sink()), memory.consume(&socket, ""));
         in_step(&feed, &consumer, 0..1);
-        pause_while_reading(&feed, &consumer);
+        consumer.pause_while_reading(&feed);
         feed.send([1]);
         age();
         consumer.reach(gst::State::Playing);

@@ -73,8 +73,7 @@ fn a_gap_waits_for_the_end_of_a_pause() {
 fn a_paused_source_takes_other_events_and_lets_its_publisher_end() {
     let socket = Socket::new();
     let (consumer, feed) = flowing(Memory::Host, &socket);
-    let early = || feed.event(mark("early"));
-    consumer.while_pushing(EventType::CustomDownstream, early, || consumer.reach(Paused));
+    consumer.pause_while_reading(&feed);
     let marks = consumer.watch("source", |_, info| info.event()?.has_name("late").then_some(()));
     feed.event(mark("late"));
     until("the event arrives", || !marks.lock().unwrap().is_empty());

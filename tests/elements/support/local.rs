@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use gst::prelude::*;
 
-use super::{PATIENCE, eventually, number, picture_hash, unless_it_hangs, until};
+use super::{Feed, PATIENCE, eventually, mark, number, picture_hash, unless_it_hangs, until};
 
 /// It is stopped on drop. By convention its elements are named `sink`, `source` and, for an
 /// `appsink`, `out`.
@@ -176,13 +176,20 @@ impl Local {
         meanwhile();
     }
 
+    /// Pauses a source that is reading, and so will sit the pause out with the next frame in hand.
+    #[track_caller]
+    pub fn pause_while_reading(&self, feed: &Feed) {
+        let (early, pause) = (|| feed.event(mark("early")), || self.reach(gst::State::Paused));
+        self.while_pushing(gst::EventType::CustomDownstream, early, pause);
+    }
+
     /// Every sample from `out`, up to EOS.
     #[track_caller]
     pub fn samples(&self) -> Vec<gst::Sample> {
         std::iter::from_fn(|| self.pull()).collect()
     }
 
-    /// The number of every frame of a [`Feed`](super::Feed) from `out`, up to EOS.
+    /// The number of every frame of a [`Feed`] from `out`, up to EOS.
     #[track_caller]
     pub fn numbers(&self) -> Vec<u32> {
         std::iter::from_fn(|| self.pull()).map(|sample| number(&sample)).collect()
