@@ -144,6 +144,7 @@ impl CudaIpcSink {
         let (sink, publisher) = (self.obj(), self.publisher()?);
         publisher.herald();
         self.await_subscribers(&publisher)?;
+        // `Publisher::publish` would wait too, but only after the frame had been copied and timed.
         publisher.wait_for_room(None)?;
         if self.with_state(|state| Ok(state.delay.make_up(sink.upcast_ref(), buffer)))? {
             // The pipeline may have asked while upstream had no caps, and so no answer.

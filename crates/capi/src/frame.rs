@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudaipc::cuda::Stream;
-use cudaipc::{Error, Frame, Layout, Pointer, Readers, View};
+use cudaipc::{Frame, Pointer, Readers};
 
 use crate::argument::{self, nanoseconds};
 use crate::format::{self, CUDAIPC_MAX_PLANES, Described, cudaipc_format, cudaipc_plane};
@@ -99,21 +99,11 @@ pub unsafe extern "C" fn cudaipc_frame_download(
     guard(|| {
         // SAFETY: every frame comes from `hand_out`.
         let frame = &unsafe { argument::object(frame.cast::<Held>(), "frame") }?.frame;
-        let extents = frame.format().extents();
-        let layout = Layout::packed(extents);
-        let needed = layout.size(extents);
-        if size < needed {
-            return Err(Error::Invalid(format!("the frame needs {needed} bytes, not {size}")));
-        } else if destination.is_null() {
+        if destination.is_null() && size > 0 {
             return Err(argument::null("destination"));
         }
-        let to = View::new(Pointer::Host(destination as usize), &layout);
-        let context = frame.context().filter(|_| frame.bytes().is_none());
-        let stream = context.map(Stream::new).transpose()?;
-        // SAFETY: both sides hold the planes, and the copy ends before this function does.
-        let copied = unsafe { cudaipc::copy(&frame.view(), &to, extents, stream.as_ref()) };
-        stream.iter().try_for_each(Stream::synchronize)?;
-        copied
+        // SAFETY: the caller gives that many bytes.
+        unsafe { frame.download(destination.cast(), size) }
     })
 }
 

@@ -208,17 +208,33 @@ impl Frame {
     /// A copy in host memory, [packed](Layout::packed).
     pub fn to_vec(&self) -> Result<Vec<u8>> {
         let extents = self.format().extents();
-        let layout = Layout::packed(extents);
+        let size = Layout::packed(extents).size(extents);
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(layout.size(extents)).map_err(Error::os("copy a frame"))?;
-        bytes.resize(layout.size(extents), 0u8);
-        let to = View::new(Pointer::Host(bytes.as_mut_ptr() as usize), &layout);
+        bytes.try_reserve_exact(size).map_err(Error::os("copy a frame"))?;
+        bytes.resize(size, 0u8);
+        // SAFETY: the vector has that many bytes.
+        unsafe { self.download(bytes.as_mut_ptr(), size) }?;
+        Ok(bytes)
+    }
+
+    /// Copies it to host memory, [packed](Layout::packed), and waits for that.
+    ///
+    /// # Safety
+    /// `destination` must be valid for writing `size` bytes.
+    pub unsafe fn download(&self, destination: *mut u8, size: usize) -> Result<()> {
+        let extents = self.format().extents();
+        let layout = Layout::packed(extents);
+        let needed = layout.size(extents);
+        if size < needed {
+            return Err(Error::Invalid(format!("the frame needs {needed} bytes, not {size}")));
+        }
+        let to = View::new(Pointer::Host(destination as usize), &layout);
         let stream =
             self.context().filter(|_| self.bytes().is_none()).map(Stream::new).transpose()?;
         // SAFETY: both sides hold the planes, and the copy ends before this function does.
         let copied = unsafe { crate::copy(&self.view(), &to, extents, stream.as_ref()) };
         stream.iter().try_for_each(Stream::synchronize)?;
-        copied.map(|()| bytes)
+        copied
     }
 
     /// Says which GPU work may still be reading the frame when it is dropped.
