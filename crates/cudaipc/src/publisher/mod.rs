@@ -120,6 +120,8 @@ impl Publisher {
     }
 
     /// While set, every wait ends with [`Error::Interrupted`]. Calls that need not wait succeed.
+    /// The time from an interrupted wait to the next does not count towards a stall, although that
+    /// after a time-out does.
     pub fn set_interrupted(&self, interrupted: bool) {
         self.shared.with_hub(|hub| hub.is_interrupted = interrupted);
         self.shared.changed.notify_all();
@@ -136,7 +138,10 @@ impl Publisher {
             let now = os::now();
             let outcome = match verdict(&mut hub, now) {
                 Verdict::Go => Some(Ok(())),
-                _ if hub.is_interrupted => Some(Err(Error::Interrupted)),
+                _ if hub.is_interrupted => {
+                    hub.lender.halt(now);
+                    Some(Err(Error::Interrupted))
+                }
                 _ if deadline.is_some_and(|deadline| deadline <= now) => Some(Err(Error::Timeout)),
                 // What the verdict set free may be what a subscriber is waiting for.
                 _ if hub.has_spent() => None,

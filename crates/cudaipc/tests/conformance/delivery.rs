@@ -173,3 +173,22 @@ pub fn a_stalled_subscriber_is_named_and_then_demoted(scene: &Scene) -> Result {
     assert_eq!(got.text("notices"), Some("[Connected(Lossless), Demoted]"));
     Ok(())
 }
+
+pub fn the_time_after_an_interruption_is_no_stall(scene: &Scene) -> Result {
+    let stall_timeout = Duration::from_millis(50);
+    let mut producer = scene.producer_with(PublisherOptions {
+        delivery: Delivery::Lossless,
+        stall_timeout: Some(stall_timeout),
+        ..PublisherOptions::default()
+    })?;
+    let _idle = scene.consumer_with(SubscriberOptions { window: 1, ..Default::default() })?;
+    producer.publish(2)?;
+
+    let publisher = &producer.publisher;
+    publisher.set_interrupted(true);
+    assert!(matches!(publisher.wait_for_room(None), Err(Error::Interrupted)));
+    std::thread::sleep(2 * stall_timeout);
+    publisher.set_interrupted(false);
+    assert!(matches!(publisher.wait_for_room(Some(Duration::ZERO)), Err(Error::Timeout)));
+    Ok(publisher.wait_for_room(Some(LIMIT))?)
+}

@@ -55,6 +55,7 @@ macro_rules! for_any_memory {
             delivery::a_frozen_or_killed_subscriber_costs_the_others_nothing,
             delivery::a_lossless_publisher_waits_for_all_but_those_who_ask_for_latest,
             delivery::a_stalled_subscriber_is_named_and_then_demoted,
+            delivery::the_time_after_an_interruption_is_no_stall,
             lifecycle::a_subscriber_tells_a_crash_from_a_stop_from_an_end_and_keeps_its_frames,
             lifecycle::without_reconnect_a_stop_is_the_end_and_a_crash_is_an_error,
             lifecycle::memory_on_loan_stays_out_of_the_pool_when_the_publisher_is_dropped,

@@ -30,6 +30,8 @@ pub enum Phase {
 pub struct Stall {
     pub since: Duration,
     pub reported: bool,
+    /// When its wait was interrupted, unless that has been taken up again.
+    pub halted: Option<Duration>,
 }
 
 pub struct Account {

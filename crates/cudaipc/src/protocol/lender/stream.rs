@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::account::Phase;
 use super::backlog::Entry;
-use super::{Announcement, Lender, Offer};
+use super::{Announcement, Lender, Need, Offer};
 use crate::protocol::{framing, wire};
 use crate::{Error, Event, Result, limits};
 
@@ -49,8 +49,10 @@ impl Lender {
     pub fn restart(&mut self, is_obsolete: impl Fn(&str) -> bool) {
         self.forget_newest();
         self.has_ended = false;
-        // A wait that a seek cut short must not count towards the next one.
-        self.accounts.values_mut().for_each(|account| account.stall = None);
+        // The wait at an end is over, but not that for a subscriber that still has no room.
+        for account in self.accounts.values_mut() {
+            account.end_stall_unless(&[Need::Frame, Need::Event]);
+        }
         self.sticky.retain(|event| !event.sticky_key.as_deref().is_some_and(&is_obsolete));
     }
 

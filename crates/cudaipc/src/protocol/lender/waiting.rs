@@ -40,21 +40,34 @@ impl Account {
             Need::Exit => self.owes_end() && (self.held() > 0 || !self.is_flushed()),
         }
     }
+
+    /// Ends its stall, unless it holds up one of those.
+    pub(super) fn end_stall_unless(&mut self, needs: &[Need]) {
+        self.stall = self.stall.filter(|_| needs.iter().any(|need| self.holds_up(*need)));
+    }
 }
 
 impl Lender {
+    /// Stops the clock of each stall until the publisher waits again, as after a pause or a seek.
+    pub fn halt(&mut self, now: Duration) {
+        for stall in self.accounts.values_mut().filter_map(|account| account.stall.as_mut()) {
+            stall.halted.get_or_insert(now);
+        }
+    }
+
     /// Whether the publisher may go ahead. Reports and demotes those who have held it up too long.
     pub fn verdict(&mut self, need: Need, now: Duration) -> Verdict {
         let mut verdict = Verdict::Go;
         for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
             if !account.holds_up(need) {
                 // An event that can pass does not end the wait for a frame or for the exit.
-                let goes_on = need == Need::Event
-                    && (account.holds_up(Need::Frame) || account.holds_up(Need::Exit));
-                account.stall = account.stall.filter(|_| goes_on);
+                let is_event = need == Need::Event;
+                account.end_stall_unless(if is_event { &[Need::Frame, Need::Exit] } else { &[] });
                 continue;
             }
-            let mut stall = account.stall.unwrap_or(Stall { since: now, reported: false });
+            let new = Stall { since: now, reported: false, halted: None };
+            let mut stall = account.stall.unwrap_or(new);
+            stall.since += stall.halted.take().map_or(Duration::ZERO, |at| now.saturating_sub(at));
             let waited = now.saturating_sub(stall.since);
             let patience = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
             let notices = &mut self.fallout.notices;

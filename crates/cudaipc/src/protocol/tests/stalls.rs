@@ -111,12 +111,41 @@ fn an_event_does_not_put_off_the_wait_at_the_end() {
 }
 
 #[test]
-fn a_wait_for_a_frame_that_a_seek_cut_short_does_not_count_towards_the_next() {
-    let (mut pair, _) = stalled(8 * SECOND);
-    pair.now += 60 * SECOND;
-    pair.lender.restart(|_| true);
-    assert!(!pair.may(Need::Frame));
-    assert_eq!(pair.notices.len(), 1, "{:?}", pair.notices);
+fn only_the_time_spent_waiting_counts_over_pauses_and_seeks() {
+    for seeks in [false, true] {
+        let (mut pair, _) = stalled(8 * SECOND);
+        for _ in 0..8 {
+            assert!(!pair.may(Need::Frame));
+            pair.now += SECOND;
+            pair.lender.halt(pair.now);
+            pair.now += 60 * SECOND;
+            if seeks {
+                pair.lender.restart(|_| true);
+            }
+            assert!(pair.may(Need::Event));
+        }
+        assert!(pair.may(Need::Frame));
+        let [_, PublisherNotice::Stalled { .. }, PublisherNotice::Demoted { waited, .. }] =
+            pair.notices[..]
+        else {
+            panic!("{:?}", pair.notices);
+        };
+        assert_eq!(waited, 8 * SECOND);
+    }
+}
+
+#[test]
+fn a_wait_for_an_event_that_has_ended_does_not_count_towards_the_next() {
+    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
+    let who = pair.join(1);
+    for _ in 0..2 {
+        while pair.may(Need::Event) {
+            assert_eq!(pair.notices.len(), 1, "{:?}", pair.notices);
+            pair.announce("filler", None);
+        }
+        pair.drain(who);
+        pair.now += 60 * SECOND;
+    }
 }
 
 #[test]
@@ -153,4 +182,37 @@ fn every_end_has_its_own_grace() {
         pair.now += SECOND / 4;
         assert!(pair.may(Need::Exit));
     }
+}
+
+#[test]
+fn a_publisher_sleeps_only_until_the_earliest_deadline() {
+    let mut pair = Pair::new(Lossless, Some(8 * SECOND));
+    pair.join(1);
+    pair.join(2);
+    (0..2).for_each(|_| pair.publish());
+    assert!(!pair.may(Need::Frame));
+    pair.now += SECOND;
+    pair.lender.end();
+    assert_eq!(
+        pair.lender.verdict(Need::Exit, pair.now),
+        Verdict::Wait { until: Some(3 * SECOND) }
+    );
+}
+
+#[test]
+fn a_subscriber_that_works_through_its_last_frames_is_not_stalled() {
+    let mut pair = Pair::new(Lossless, Some(2 * SECOND));
+    let who = pair.join(4);
+    for _ in 0..4 {
+        pair.publish();
+        pair.recv(who);
+    }
+    pair.lender.end();
+    for _ in 0..4 {
+        assert!(!pair.may(Need::Exit));
+        pair.now += SECOND;
+        pair.subscribers[who].release();
+        pair.hear(who, usize::MAX);
+    }
+    assert_eq!(pair.notices.len(), 1, "{:?}", pair.notices);
 }
