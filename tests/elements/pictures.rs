@@ -160,7 +160,12 @@ on_host_and_gpu!(
             let info = feed.info();
             move |_, probe| {
                 let buffer = probe.buffer_mut().unwrap().make_mut();
-                buffer.map_writable().unwrap().iter_mut().step_by(4).for_each(|red| *red += 100);
+                buffer
+                    .map_writable()
+                    .unwrap()
+                    .iter_mut()
+                    .step_by(4)
+                    .for_each(|red| *red = red.wrapping_add(100));
                 assert!(buffer.size() >= info.size());
                 gst::PadProbeReturn::Ok
             }
