@@ -275,7 +275,10 @@ impl Stream {
             Err(cudaipc::Error::Timeout) => None,
             item => Some(item?),
         };
-        Ok(!matches!(self.ahead, Some(Item::Frame(_) | Item::Event(_))))
+        // Mapping the regions of the frames that piled up may take all of that time.
+        let is_outdated = matches!(self.ahead, Some(Item::Frame(_) | Item::Event(_)))
+            || self.subscriber.knows_of_newer_frame();
+        Ok(!is_outdated)
     }
 
     /// The output for such frames, negotiated if it is new. `None` if downstream takes none.

@@ -101,7 +101,7 @@ on_host_and_gpu!(
             assert_eq!(consumer.stat("source", "dropped"), 50 - delivered);
             delivered
         };
-        // The source makes do with an old frame if a busy machine keeps the new one from it.
+        // On a busy machine, the source may get to frame 1 too late to notice the pause.
         assert!((0..3).any(|_| frames_after_a_pause() == 1), "old frames came first");
     }
 

@@ -2,12 +2,15 @@
 //!
 //! The base class does most to upset that from GStreamer 1.24 on.
 
+use std::time::Duration;
+
 use gst::EventType;
 use gst::State::{Null, Paused, Playing};
 use gst::prelude::*;
+use rustix::process::Signal;
 
 use crate::support::{
-    Feed, Memory, Socket, flowing, mark, number, on_host_and_gpu, promptly, until,
+    Feed, Local, Memory, Remote, Socket, flowing, mark, number, on_host_and_gpu, promptly, until,
 };
 
 on_host_and_gpu!(
@@ -117,4 +120,28 @@ fn a_source_can_be_stopped_or_ended_just_as_it_starts_to_play() {
         }
     });
     assert_eq!(consumer.errors(), [""; 0]);
+}
+
+#[test]
+fn a_frame_that_a_pause_has_outdated_is_dropped_however_late_the_newest_comes() {
+    let socket = Socket::new();
+    let consumer = Local::play(&format!("{} ! fakesink name=out async=false", socket.source()));
+    let offsets = consumer.watch("out", |_, info| Some(info.buffer()?.offset()));
+    let mut producer = None;
+    let launch = format!("videotestsrc is-live=true ! {}", socket.sink());
+    let start = || producer = Some(Remote::launch(&launch));
+    consumer.while_pushing(EventType::StreamStart, start, || consumer.reach(Paused));
+    let (producer, address) = (producer.unwrap(), socket.to_string().parse().unwrap());
+    until("every frame in the window is old", || {
+        cudaipc::observe(&address, Duration::from_secs(60)).unwrap().dropped >= 5
+    });
+
+    producer.signal(Signal::STOP);
+    consumer.reach(Playing);
+    let first = || offsets.lock().unwrap().first().copied();
+    until("the source decides", || consumer.stat("source", "dropped") > 0 || first().is_some());
+    assert_eq!(first(), None);
+    producer.signal(Signal::CONT);
+    until("a frame comes", || first().is_some());
+    assert!(first() > Some(16));
 }

@@ -300,6 +300,11 @@ impl Subscriber {
         self.connection.as_ref()?.delivery()
     }
 
+    /// Whether the publisher has announced a later frame than the last one received.
+    pub fn knows_of_newer_frame(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.missed_at_end() > 0)
+    }
+
     /// Its figures so far.
     pub fn stats(&self) -> SubscriberStats {
         self.stats
