@@ -20,7 +20,8 @@ trap 'jobs -pr | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
 skip() { echo "Skipped: $*" >&2 && exit 77; }
 fail() { echo "Failed: $*" >&2 && exit 1; }
 
-has() { gst-inspect-1.0 --exists "$1"; }
+# With no version, GStreamer 1.22 denies an element whose plugin has a lower one than its own.
+has() { gst-inspect-1.0 --exists --atleast-version=0.0 "$1"; }
 needs() { for element; do has "$element" || skip "GStreamer has no $element here"; done; }
 
 # Prints the first of these elements that exists.
