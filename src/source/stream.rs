@@ -266,7 +266,7 @@ impl Stream {
     }
 
     /// Whether the frame in hand is still wanted, once any pause is over. It is, however old, if
-    /// nothing has come after it.
+    /// no frame has come after it.
     fn is_still_fresh(&mut self, source: &CudaIpcSrc) -> Result<bool> {
         if !self.sit_out_pause(source)? {
             return Ok(true);
@@ -276,8 +276,8 @@ impl Stream {
             item => Some(item?),
         };
         // Mapping the regions of the frames that piled up may take all of that time.
-        let is_outdated = matches!(self.ahead, Some(Item::Frame(_) | Item::Event(_)))
-            || self.subscriber.knows_of_newer_frame();
+        let is_outdated =
+            matches!(self.ahead, Some(Item::Frame(_))) || self.subscriber.knows_of_newer_frame();
         Ok(!is_outdated)
     }
 

@@ -4,7 +4,8 @@ use gst::prelude::*;
 use rustix::process::Signal;
 
 use crate::support::{
-    Feed, KEEP, Local, Memory, Remote, Socket, assert_mentions, number, on_host_and_gpu, until,
+    Feed, KEEP, Local, Memory, Remote, Socket, age, assert_mentions, mark, number, on_host_and_gpu,
+    until,
 };
 
 /// A consumer in another process, which stands still once it has joined.
@@ -27,11 +28,6 @@ fn in_step(feed: &Feed, consumer: &Local, numbers: std::ops::Range<u32>) {
 
 fn is_discont(sample: &gst::Sample) -> bool {
     sample.buffer().unwrap().flags().contains(gst::BufferFlags::DISCONT)
-}
-
-/// Lets enough time pass that what was published before is no longer fresh.
-fn age() {
-    std::thread::sleep(4 * cudaipc::SubscriberOptions::PATIENCE);
 }
 
 /// Pulls up to frame `last`. Checks that exactly the frames after a jump are flagged, and gives
@@ -111,6 +107,7 @@ on_host_and_gpu!(
         in_step(&feed, &consumer, 0..1);
         consumer.pause_while_reading(&feed);
         feed.send([1]);
+        feed.event(mark("later"));
         age();
         consumer.reach(gst::State::Playing);
         assert_eq!(catch_up(&consumer, 0, 1), 1);

@@ -2,7 +2,7 @@
 //!
 //! The base class does most to upset that from GStreamer 1.24 on.
 
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use gst::EventType;
 use gst::State::{Null, Paused, Playing};
@@ -10,7 +10,8 @@ use gst::prelude::*;
 use rustix::process::Signal;
 
 use crate::support::{
-    Feed, Local, Memory, Remote, Socket, flowing, mark, number, on_host_and_gpu, promptly, until,
+    Feed, Local, Memory, PATIENCE, Remote, Socket, age, eventually, flowing, mark, number,
+    on_host_and_gpu, promptly, until,
 };
 
 on_host_and_gpu!(
@@ -122,26 +123,42 @@ fn a_source_can_be_stopped_or_ended_just_as_it_starts_to_play() {
     assert_eq!(consumer.errors(), [""; 0]);
 }
 
-#[test]
-fn a_frame_that_a_pause_has_outdated_is_dropped_however_late_the_newest_comes() {
-    let socket = Socket::new();
-    let consumer = Local::play(&format!("{} ! fakesink name=out async=false", socket.source()));
+/// A consumer that sits out a pause with its first frame in hand and its window full, the offsets
+/// of the frames that it gives, and its producer, which has a newer frame but stands still.
+fn outrun(socket: &Socket, window: u32) -> (Local, Arc<Mutex<Vec<u64>>>, Remote) {
+    let source = format!("{} buffer-size={window}", socket.source());
+    let consumer = Local::play(&format!("{source} ! fakesink name=out async=false"));
     let offsets = consumer.watch("out", |_, info| Some(info.buffer()?.offset()));
     let mut producer = None;
-    let launch = format!("videotestsrc is-live=true ! {}", socket.sink());
+    let launch = format!("videotestsrc is-live=true ! {} wait-for-subscribers=1", socket.sink());
     let start = || producer = Some(Remote::launch(&launch));
     consumer.while_pushing(EventType::StreamStart, start, || consumer.reach(Paused));
     let (producer, address) = (producer.unwrap(), socket.to_string().parse().unwrap());
-    until("every frame in the window is old", || {
-        cudaipc::observe(&address, Duration::from_secs(60)).unwrap().dropped >= 5
-    });
-
+    until("the window is full", || cudaipc::observe(&address, PATIENCE).unwrap().dropped > 0);
     producer.signal(Signal::STOP);
+    age();
+    (consumer, offsets, producer)
+}
+
+#[test]
+fn a_frame_that_a_pause_has_outdated_is_dropped_however_late_the_newest_comes() {
+    for window in [1, 16] {
+        let socket = Socket::new();
+        let (consumer, offsets, producer) = outrun(&socket, window);
+        consumer.reach(Playing);
+        let first = || offsets.lock().unwrap().first().copied();
+        until("the source decides", || consumer.stat("source", "dropped") > 0 || first().is_some());
+        assert_eq!(first(), None, "with a window of {window}");
+        producer.signal(Signal::CONT);
+        assert!(eventually("a frame comes", first) >= u64::from(window));
+    }
+}
+
+#[test]
+fn a_source_whose_publisher_died_in_a_pause_resumes_with_a_later_frame_than_that_in_hand() {
+    let socket = Socket::new();
+    let (consumer, offsets, producer) = outrun(&socket, 16);
+    drop(producer);
     consumer.reach(Playing);
-    let first = || offsets.lock().unwrap().first().copied();
-    until("the source decides", || consumer.stat("source", "dropped") > 0 || first().is_some());
-    assert_eq!(first(), None);
-    producer.signal(Signal::CONT);
-    until("a frame comes", || first().is_some());
-    assert!(first() > Some(16));
+    assert!(eventually("a frame comes", || offsets.lock().unwrap().first().copied()) > 0);
 }

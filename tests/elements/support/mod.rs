@@ -53,6 +53,11 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
 }
 
+/// Lets enough time pass that what was published before is no longer fresh.
+pub fn age() {
+    std::thread::sleep(4 * cudaipc::SubscriberOptions::PATIENCE);
+}
+
 /// The figures of each of a sink's subscribers.
 pub fn subscribers(sink: &gst::Element) -> Vec<gst::Structure> {
     let all: gst::Array = sink.property::<gst::Structure>("stats").get("subscribers").unwrap();

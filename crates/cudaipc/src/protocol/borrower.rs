@@ -138,6 +138,11 @@ impl<M: Mapped> Borrower<M> {
         self.unread
     }
 
+    /// Whether the publisher has a newer frame than any that is queued, and may yet send it.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind && !self.is_over
+    }
+
     /// Whether there is room to take in more.
     pub fn wants_input(&self) -> bool {
         !self.is_gone
@@ -317,7 +322,7 @@ impl<M: Mapped> Borrower<M> {
         let Some(newest) = self.frames().rev().find(|frame| frame.is_complete()) else { return };
         let (sequence, published) = (newest.message.sequence, newest.published());
         // Never twice in a row, or a publisher that is always ahead would starve us.
-        let may_give_up = self.is_behind && !self.gave_up_queue && !self.is_over;
+        let may_give_up = self.is_behind() && !self.gave_up_queue;
         if may_give_up && sequence + 1 == self.unread && now.saturating_sub(published) > patience {
             self.fresh_from = self.unread;
             self.gave_up_queue = true;

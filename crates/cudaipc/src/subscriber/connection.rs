@@ -89,6 +89,10 @@ impl Connection {
         self.ours().map_or(0, session::Session::missed_at_end)
     }
 
+    pub fn knows_of_newer_frame(&self) -> bool {
+        self.ours().is_some_and(session::Session::knows_of_newer_frame)
+    }
+
     pub fn tell_accepts(&self, accepts: &Accepts) {
         self.ours().into_iter().for_each(|session| session.tell_accepts(accepts));
     }

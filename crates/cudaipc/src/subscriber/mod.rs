@@ -300,9 +300,9 @@ impl Subscriber {
         self.connection.as_ref()?.delivery()
     }
 
-    /// Whether the publisher has announced a later frame than the last one received.
+    /// Whether the publisher has told of a later frame than the last one received.
     pub fn knows_of_newer_frame(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.missed_at_end() > 0)
+        self.connection.as_ref().is_some_and(Connection::knows_of_newer_frame)
     }
 
     /// Its figures so far.

@@ -82,6 +82,10 @@ impl Session {
         self.borrower.missed_at_end()
     }
 
+    pub fn knows_of_newer_frame(&self) -> bool {
+        self.missed_at_end() > 0 || self.borrower.is_behind()
+    }
+
     pub fn tell_accepts(&self, accepts: &Accepts) {
         if self.greeting.is_some() {
             self.link.send(&wire::Accepts { caps: accepts.to_caps() });
@@ -140,7 +144,8 @@ impl Session {
             let may_be_more = count == room || !self.descriptors.is_empty();
             self.decoder.fill(count);
             self.decode(options, stats)?;
-            if !may_be_more && self.decoder.unread().is_empty() {
+            // One that is behind looks for a hang-up, lest it give up its queue for nothing.
+            if !may_be_more && self.decoder.unread().is_empty() && !self.borrower.is_behind() {
                 break;
             }
         }
