@@ -30,7 +30,11 @@ built = custom_target(
 )
 
 install_symlink('libcudaipc.so', pointing_to: 'libcudaipc.so.0', install_dir: libdir)
-install_data(root / 'crates/capi/include/cudaipc.h', install_dir: 'include')
+install_data(
+  root / 'crates/capi/include/cudaipc.h',
+  root / 'crates/capi/include/cudaipc.hpp',
+  install_dir: 'include',
+)
 configure_file(
   input: root / 'crates/capi/cudaipc.pc.in',
   output: 'cudaipc.pc',
@@ -41,6 +45,19 @@ configure_file(
   },
   install_dir: libdir / 'pkgconfig',
 )
+libdir_to_prefix = run_command(
+  ['realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to', libdir, prefix],
+  check: true,
+).stdout().strip()
+foreach name : ['cudaipc-config.cmake', 'cudaipc-config-version.cmake']
+  configure_file(
+    input: root / 'crates/capi/cmake' / name + '.in',
+    output: name,
+    configuration: {'libdir_to_prefix': libdir_to_prefix, 'version': meson.project_version()},
+    format: 'cmake@',
+    install_dir: libdir / 'cmake/cudaipc',
+  )
+endforeach
 
 here = environment()
 here.prepend('PATH', meson.current_build_dir())
@@ -51,6 +68,7 @@ foreach name : [
   'hello',
   'fan-out',
   'rtsp-camera',
+  'camera-site',
   'lossless-file',
   'negotiated-size',
   'deepstream',

@@ -69,13 +69,6 @@ impl Error {
             }
         }
     }
-
-    /// For a state change, whose error the base class posts.
-    pub fn into_message(self) -> gst::ErrorMessage {
-        let error = self.to_glib();
-        let code = error.kind().unwrap_or(gst::ResourceError::Failed);
-        gst::error_msg!(code, ("{}", error.message()))
-    }
 }
 
 pub fn warn(element: &impl IsA<gst::Element>, text: impl Display) {
@@ -99,13 +92,18 @@ impl LeftBehind {
 
     pub fn note(&mut self, element: &impl IsA<gst::Element>, name: &str) {
         let name = &name[..name.floor_char_boundary(200)];
-        if !self.0.contains(name) && self.0.len() < Self::MOST {
-            self.0.insert(name.into());
-            warn(
-                element,
-                format_args!("{name} cannot cross between processes, and is left behind"),
-            );
+        if self.is_new(name) {
+            Self::warn(element, name);
         }
+    }
+
+    /// The two halves of [`note`](Self::note), for a caller that holds a lock for the first.
+    pub fn is_new(&mut self, name: &str) -> bool {
+        !self.0.contains(name) && self.0.len() < Self::MOST && self.0.insert(name.into())
+    }
+
+    pub fn warn(element: &impl IsA<gst::Element>, name: &str) {
+        warn(element, format_args!("{name} cannot cross between processes, and is left behind"));
     }
 }
 

@@ -6,13 +6,14 @@ use cudaipc::{Extent, Format, Layout, PixelFormat, Plane, Video};
 use gst_video::{VideoFormatFlags, VideoInfo};
 
 use crate::bus::{Error, Result};
+use crate::enums::Media;
 use crate::memory::{gstcuda, nvmm};
 use crate::text;
 
 /// The feature of caps whose buffers each hold one field.
 const INTERLACED: &str = "format:Interlaced";
 
-fn has_single_fields(structure: &gst::StructureRef) -> bool {
+pub fn has_single_fields(structure: &gst::StructureRef) -> bool {
     structure.get::<&str>("interlace-mode") == Ok("alternate")
 }
 
@@ -69,7 +70,8 @@ impl Feature {
         applied
     }
 
-    /// All the raw video that the elements handle in this memory.
+    /// All the raw video that the elements handle in this memory. From 1.24, GStreamer can wrap
+    /// CUDA memory in formats that it cannot allocate.
     pub fn caps(self) -> gst::Caps {
         let mut video = gst::Structure::builder("video/x-raw")
             .field("width", gst::IntRange::new(1, i32::MAX))
@@ -80,7 +82,8 @@ impl Feature {
                 let names = PixelFormat::all().iter().map(|format| format.name);
                 let is_known =
                     |name: &&str| gst_video::VideoFormat::from_string(name).to_str() == *name;
-                video.set("format", gst::List::new(names.filter(is_known)));
+                let is_usable = |name: &&str| gstcuda::can_allocate(name) || gst::version().1 >= 24;
+                video.set("format", gst::List::new(names.filter(is_known).filter(is_usable)));
             }
             Self::Nvmm => video.set("format", gst::List::new(nvmm::pixel_formats())),
             Self::System => {}
@@ -91,9 +94,26 @@ impl Feature {
     }
 }
 
-pub fn pad_template(name: &str, direction: gst::PadDirection) -> gst::PadTemplate {
-    let caps = Feature::ALL.into_iter().map(Feature::caps).collect();
+/// The class has the template for raw video, which autoplugging goes by. With `media=any`, an
+/// element's pad gets one of its own.
+pub fn pad_template(name: &str, direction: gst::PadDirection, media: Media) -> gst::PadTemplate {
+    let caps = match media {
+        Media::Video => Feature::ALL.into_iter().map(Feature::caps).collect(),
+        Media::Any => gst::Caps::new_any(),
+    };
     gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps).expect("it is valid")
+}
+
+pub fn set_media(pad: &gst::Pad, media: Media) {
+    use gst::prelude::*;
+    pad.set_property("template", pad_template(&pad.name(), pad.direction(), media));
+}
+
+/// Whether `caps` are for buffers in system memory that are not raw video.
+pub fn is_other_media(caps: &gst::CapsRef) -> bool {
+    let is_plain =
+        |features: &gst::CapsFeaturesRef| features.iter().all(|it| it == Feature::System.name());
+    caps.iter_with_features().all(|(it, features)| it.name() != "video/x-raw" && is_plain(features))
 }
 
 /// The template, less what this GStreamer cannot handle.
@@ -109,10 +129,25 @@ pub fn filtered(caps: gst::Caps, filter: Option<&gst::Caps>) -> gst::Caps {
     }
 }
 
-/// Caps as they cross the socket: with no features, since each end chooses its own memory.
+pub fn without(caps: &gst::CapsRef, fields: &[&str]) -> gst::Caps {
+    let mut caps = caps.to_owned();
+    caps.make_mut()
+        .iter_mut()
+        .for_each(|structure| structure.remove_fields(fields.iter().copied()));
+    caps
+}
+
+/// A peer of version 0.1 still sends those fields.
+pub fn without_local_fields(caps: &gst::CapsRef) -> gst::Caps {
+    let is_video = caps.iter().any(|structure| structure.name() == "video/x-raw");
+    without(caps, if is_video { &nvmm::LOCAL_FIELDS } else { &[] })
+}
+
+/// Caps as they cross the socket: with no features, since each end chooses its own memory, and
+/// with none of the fields in which DeepStream describes that memory.
 pub fn to_text(caps: &gst::CapsRef) -> String {
     let mut bare = gst::Caps::new_empty();
-    for structure in caps.iter() {
+    for structure in without_local_fields(caps).iter() {
         if has_single_fields(structure) {
             // It stands for a feature too, so it is no subset of those that leave the mode open.
             bare.make_mut().append_structure(structure.to_owned());
@@ -123,9 +158,34 @@ pub fn to_text(caps: &gst::CapsRef) -> String {
     text::caps_to_string(&bare)
 }
 
+/// What to call each field that [`to_text`] cannot write, such as one that holds an object.
+pub fn fields_left_behind(caps: &gst::CapsRef) -> Vec<String> {
+    let written = text::parse_caps(&to_text(caps)).unwrap_or_else(gst::Caps::new_empty);
+    let caps = without_local_fields(caps);
+    let names = caps.iter().flat_map(gst::StructureRef::fields);
+    let lost = names.filter(|name| written.iter().all(|structure| !structure.has_field(*name)));
+    lost.map(|name| format!("the caps field {name}")).collect()
+}
+
+/// A publisher's caps, in system memory. Only the format's planes have been checked against the
+/// frame's region, so its caps must describe those very planes.
+pub fn of_format(format: &Format) -> Result<gst::Caps> {
+    let Some(video) = format.as_video() else {
+        return Err(Error::Format(format!(
+            "the publisher sends {format}, not video; read it from Python or C, or publish it \
+             with a pixel format"
+        )));
+    };
+    let wrong =
+        || Error::Format(format!("the publisher's caps do not describe its frames: {format}"));
+    let caps = text::parse_caps(&video.caps).filter(|caps| caps.is_fixed()).ok_or_else(wrong)?;
+    let caps = Feature::System.apply(&without_local_fields(&caps));
+    (extents(&video_info(&caps)?) == format.extents()).then_some(caps).ok_or_else(wrong)
+}
+
 /// Fixed raw video caps, in each of the forms that we need them in.
 #[derive(Clone, Debug)]
-pub struct Picture {
+pub struct VideoCaps {
     pub caps: gst::Caps,
     /// The memory that the caps name.
     pub feature: Feature,
@@ -133,7 +193,7 @@ pub struct Picture {
     pub format: Arc<Format>,
 }
 
-impl Picture {
+impl VideoCaps {
     pub fn from_caps(caps: &gst::Caps) -> Result<Self> {
         let info = video_info(caps)?;
         let video = Video {
@@ -144,27 +204,6 @@ impl Picture {
         };
         let format = Arc::new(Format::described(video, extents(&info))?);
         Ok(Self { caps: caps.clone(), feature: Feature::of(caps), info, format })
-    }
-
-    /// In system memory. Only the format's planes have been checked against the frame's region, so
-    /// its caps must describe those very planes.
-    pub fn from_format(format: &Arc<Format>) -> Result<Self> {
-        let Some(video) = format.as_video() else {
-            return Err(Error::Format(format!(
-                "the publisher sends {format}, not video; read it from Python or C, or publish it \
-                 with a pixel format"
-            )));
-        };
-        let wrong =
-            || Error::Format(format!("the publisher's caps do not describe its frames: {format}"));
-        let caps =
-            text::parse_caps(&video.caps).filter(|caps| caps.is_fixed()).ok_or_else(wrong)?;
-        let caps = Feature::System.apply(&caps);
-        let info = video_info(&caps)?;
-        if extents(&info) != format.extents() {
-            return Err(wrong());
-        }
-        Ok(Self { caps, feature: Feature::System, info, format: format.clone() })
     }
 
     /// The layout that elements assume where there is no video meta.
@@ -209,7 +248,7 @@ pub fn offsets_and_strides(layout: &Layout) -> Result<([usize; 4], [i32; 4])> {
     Ok((offsets, strides))
 }
 
-fn video_info(caps: &gst::Caps) -> Result<VideoInfo> {
+pub fn video_info(caps: &gst::Caps) -> Result<VideoInfo> {
     let is_raw = caps.structure(0).is_some_and(|structure| structure.name() == "video/x-raw");
     let info = is_raw.then(|| VideoInfo::from_caps(caps).ok()).flatten();
     info.filter(|info| {

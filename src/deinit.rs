@@ -30,7 +30,9 @@ impl ObjectSubclass for WatchImp {
 
 impl ObjectImpl for WatchImp {
     fn dispose(&self) {
-        cudaipc::prepare_for_exit();
+        // The debug categories are about to be freed.
+        log::set_max_level(log::LevelFilter::Off);
+        cudaipc::unstable::prepare_for_exit();
     }
 }
 

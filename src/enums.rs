@@ -60,3 +60,30 @@ impl From<Delivery> for cudaipc::Delivery {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstRsCudaIpcWaitOn")]
+pub enum WaitOn {
+    #[enum_value(name = "Every buffer is complete when it is pushed", nick = "cpu")]
+    Cpu = 0,
+    #[enum_value(name = "Downstream's CUDA work waits for the frame", nick = "gpu")]
+    Gpu = 1,
+}
+
+impl From<WaitOn> for cudaipc::WaitOn {
+    fn from(wait_on: WaitOn) -> Self {
+        match wait_on {
+            WaitOn::Cpu => Self::Cpu,
+            WaitOn::Gpu => Self::Gpu,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstRsCudaIpcMedia")]
+pub enum Media {
+    #[enum_value(name = "Only raw video", nick = "video")]
+    Video = 0,
+    #[enum_value(name = "Also audio, encoded video and any other buffers", nick = "any")]
+    Any = 1,
+}

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use cudaipc::Event;
+use glib::translate::*;
 use gst::{ClockTime, EventType, EventView, FormattedSegment, Structure};
 
 use crate::text;
 
 /// An event that crosses the socket.
 #[derive(Clone, Debug)]
-pub enum Crossing {
+pub enum ForwardedEvent {
     StreamStart {
         id: String,
         flags: gst::StreamFlags,
@@ -35,11 +37,7 @@ const CUSTOM: [(EventType, &str); 5] = [
     (EventType::CustomBothOob, "custom-both-oob"),
 ];
 
-/// The sticky keys of what lasts only until a flush, and only until a new stream.
-pub const SEGMENT_KEY: &str = "segment";
-pub const STREAM_TAGS_KEY: &str = "tags/stream";
-
-impl Crossing {
+impl ForwardedEvent {
     /// `None` for the events that concern only their own pipeline.
     pub fn from_gst(event: &gst::Event) -> Option<Self> {
         Some(match event.view() {
@@ -81,9 +79,11 @@ impl Crossing {
     fn sticky_key(&self) -> Option<String> {
         match self {
             Self::StreamStart { .. } => Some(self.name().into()),
-            Self::Segment(_) => Some(SEGMENT_KEY.into()),
-            Self::Tags(tags) if tags.scope() == gst::TagScope::Global => Some("tags/global".into()),
-            Self::Tags(_) => Some(STREAM_TAGS_KEY.into()),
+            Self::Segment(_) => Some(Event::SEGMENT_KEY.into()),
+            Self::Tags(tags) if tags.scope() == gst::TagScope::Global => {
+                Some(Event::GLOBAL_TAGS_KEY.into())
+            }
+            Self::Tags(_) => Some(Event::STREAM_TAGS_KEY.into()),
             Self::Custom(EventType::CustomDownstreamSticky, it) => {
                 Some(format!("custom/{}", it.name()))
             }
@@ -92,7 +92,7 @@ impl Crossing {
     }
 
     /// `None` if it holds something that cannot be written, such as a pointer.
-    pub fn to_core(&self) -> Option<cudaipc::Event> {
+    pub fn to_core(&self) -> Option<Event> {
         let body = Structure::builder(self.name());
         let body = match self {
             Self::StreamStart { id, flags } => {
@@ -113,6 +113,7 @@ impl Crossing {
             Self::Tags(tags) => body
                 .field("tags", tags)
                 .field("global", tags.scope() == gst::TagScope::Global)
+                .field("values", count_values(tags))
                 .build(),
             Self::Gap { start, duration, origin } => body
                 .field("start", start)
@@ -123,11 +124,11 @@ impl Crossing {
             Self::Custom(_, structure) => structure.clone(),
         };
         let body = text::structure_to_string(&body)?;
-        Some(cudaipc::Event { name: self.name().into(), body, sticky_key: self.sticky_key() })
+        Some(Event { name: self.name().into(), body, sticky_key: self.sticky_key() })
     }
 
     /// `None` if it is unknown, or would not make a valid GStreamer event.
-    pub fn from_core(event: &cudaipc::Event) -> Option<Self> {
+    pub fn from_core(event: &Event, left_behind: &mut dyn FnMut(&str)) -> Option<Self> {
         let body = text::parse_structure(&event.body)?;
         let time = |name| body.get::<Option<ClockTime>>(name).ok().flatten();
         Some(match event.name.as_str() {
@@ -153,12 +154,12 @@ impl Crossing {
             }
             "tags" => {
                 let mut tags = body.get::<Option<gst::TagList>>("tags").ok()??;
-                let is_global = body.get("global").ok()?;
-                tags.make_mut().set_scope(if is_global {
-                    gst::TagScope::Global
-                } else {
-                    gst::TagScope::Stream
-                });
+                if body.get("global").ok()? {
+                    tags.make_mut().set_scope(gst::TagScope::Global);
+                }
+                if body.get("values").is_ok_and(|sent: u32| sent > count_values(&tags)) {
+                    left_behind("a tag that is unregistered here, unreadable or over a limit");
+                }
                 Self::Tags(tags)
             }
             "gap" => Self::Gap {
@@ -172,13 +173,14 @@ impl Crossing {
     }
 }
 
-/// The event for [`Crossing::Custom`].
+fn count_values(tags: &gst::TagListRef) -> u32 {
+    tags.iter_generic().map(|(_, values)| values.len() as u32).sum()
+}
+
+/// The event for [`ForwardedEvent::Custom`].
 pub fn custom(type_: EventType, structure: Structure) -> gst::Event {
-    match type_ {
-        EventType::CustomDownstreamOob => gst::event::CustomDownstreamOob::new(structure),
-        EventType::CustomDownstreamSticky => gst::event::CustomDownstreamSticky::new(structure),
-        EventType::CustomBoth => gst::event::CustomBoth::new(structure),
-        EventType::CustomBothOob => gst::event::CustomBothOob::new(structure),
-        _ => gst::event::CustomDownstream::new(structure),
+    // SAFETY: the event takes the structure, and its one reference is ours.
+    unsafe {
+        from_glib_full(gst::ffi::gst_event_new_custom(type_.into_glib(), structure.into_glib_ptr()))
     }
 }

@@ -5,10 +5,13 @@
 mod bus;
 mod caps;
 mod deinit;
+mod descriptor;
 mod enums;
 mod events;
 mod memory;
 mod names;
+mod pipeline;
+mod provider;
 mod runtime;
 mod sink;
 mod source;
@@ -19,18 +22,17 @@ pub mod meta;
 #[doc(hidden)]
 pub mod text;
 
+pub use descriptor::plugin_register_static;
+
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
+    static LOGGER: std::sync::LazyLock<gst::DebugCategoryLogger> = std::sync::LazyLock::new(|| {
+        let (color, about) = (gst::DebugColorFlags::empty(), "CUDA IPC connections and memory");
+        gst::DebugCategoryLogger::new(gst::DebugCategory::new("rscudaipc", color, Some(about)))
+    });
+    // The category's threshold decides, since an application may change that at any time.
+    if log::set_logger(&*LOGGER).is_ok() {
+        log::set_max_level(log::LevelFilter::Trace);
+    }
+    provider::register(plugin)?;
     names::register(plugin).map(|()| deinit::watch())
 }
-
-gst::plugin_define!(
-    rscudaipc,
-    env!("CARGO_PKG_DESCRIPTION"),
-    plugin_init,
-    env!("CARGO_PKG_VERSION"),
-    // GStreamer before 1.20 does not know "MPL-2.0".
-    "MPL",
-    env!("CARGO_PKG_NAME"),
-    env!("CARGO_PKG_NAME"),
-    "Unknown package origin"
-);

@@ -1,25 +1,32 @@
-//! Functions newer than GStreamer 1.16, looked up while running so that one binary suits them all.
-
-use std::sync::LazyLock;
-
-use libloading::Library;
+//! Functions newer than GStreamer 1.14, looked up while running so that one binary suits them all.
 
 /// The copy of GStreamer's core that this plugin is linked to.
-pub static CORE: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstreamer-1.0.so.0"));
-
-pub static ANALYTICS: LazyLock<Option<Library>> =
-    LazyLock::new(|| open("libgstanalytics-1.0.so.0"));
-
-pub static VIDEO: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstvideo-1.0.so.0"));
-
-pub static CUDA: LazyLock<Option<Library>> = LazyLock::new(|| open("libgstcuda-1.0.so.0"));
-
+pub const CORE: &str = "libgstreamer-1.0.so.0";
+pub const ANALYTICS: &str = "libgstanalytics-1.0.so.0";
+pub const AUDIO: &str = "libgstaudio-1.0.so.0";
+pub const VIDEO: &str = "libgstvideo-1.0.so.0";
+pub const CUDA: &str = "libgstcuda-1.0.so.0";
 /// DeepStream's, which is loaded by the time that any of its elements exists.
-pub static NVBUFSURFACE: LazyLock<Option<Library>> = LazyLock::new(|| open("libnvbufsurface.so"));
+pub const DEEPSTREAM_META: &str = "libnvdsgst_meta.so";
 
-fn open(name: &str) -> Option<Library> {
-    // SAFETY: loading these libraries runs nothing with preconditions.
-    unsafe { Library::new(name) }.ok()
+/// # Safety
+/// Loading the library must run nothing with preconditions.
+#[cfg(unix)]
+pub unsafe fn open(name: &str) -> Option<libloading::Library> {
+    // SAFETY: passed on to the caller.
+    unsafe { libloading::Library::new(name) }.ok()
+}
+
+/// # Safety
+/// Loading the library must run nothing with preconditions.
+#[cfg(windows)]
+pub unsafe fn open(name: &str) -> Option<libloading::Library> {
+    // The names in GStreamer's MinGW build start with "lib", and those in its MSVC build do not.
+    let name = name.replace(".so.0", "-0.dll");
+    let msvc = libloading::os::windows::Library::open_already_loaded("gstreamer-1.0-0.dll");
+    let name = name.strip_prefix("lib").filter(|_| msvc.is_ok()).unwrap_or(&name);
+    // SAFETY: passed on to the caller.
+    unsafe { libloading::Library::new(name) }.ok()
 }
 
 /// Declares a table of C functions, and `get()`, which finds all of them or none.
@@ -39,10 +46,13 @@ macro_rules! functions {
         impl $table {
             pub fn get() -> Option<&'static Self> {
                 static TABLE: std::sync::LazyLock<Option<$table>> = std::sync::LazyLock::new(|| {
-                    let library = $crate::runtime::$library.as_ref()?;
-                    // SAFETY: the signatures are those of the library's headers, and the library
-                    // is in a static, so it is never unloaded.
-                    unsafe { Some($table { $($name: *library.get(stringify!($name)).ok()?,)+ }) }
+                    // SAFETY: loading these libraries runs nothing with preconditions, they are
+                    // never unloaded, and the signatures are those of their headers.
+                    unsafe {
+                        let library = $crate::runtime::open($crate::runtime::$library)?;
+                        let library = std::mem::ManuallyDrop::new(library);
+                        Some($table { $($name: *library.get(stringify!($name)).ok()?,)+ })
+                    }
                 });
                 TABLE.as_ref()
             }

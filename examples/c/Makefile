@@ -5,7 +5,7 @@ CUDAIPC ?= $(shell pkg-config --cflags --libs cudaipc)
 FLAGS := -O1 -Wall -Wextra -pthread
 
 .PHONY: all
-all: $(OUT)/publisher $(OUT)/subscriber $(OUT)/consumer
+all: $(OUT)/publisher $(OUT)/subscriber $(OUT)/consumer $(OUT)/model_input $(OUT)/detector
 
 $(OUT)/%: %.c
 	@mkdir -p $(OUT)

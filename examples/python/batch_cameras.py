@@ -20,20 +20,16 @@ def main() -> None:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = torch.nn.Conv2d(3, 10, 7, stride=4).to(device).requires_grad_(False)
+    to_input = cudaipc.Converter(width=224, height=224, dtype="float32", fit="crop", device=device)
 
     with contextlib.ExitStack() as stack:
-        # Each producer converts and scales to what its only subscriber asks for.
-        cameras = [
-            stack.enter_context(cudaipc.Subscriber(address, format="RGBP", width=224, height=224))
-            for address in addresses
-        ]
+        cameras = [stack.enter_context(cudaipc.Subscriber(address)) for address in addresses]
         # A camera that is more than 10 ms behind the others joins the next batch.
-        for batch in cudaipc.batches(cameras, linger=0.01):
-            present = {address: frame for address, frame in zip(addresses, batch) if frame}
-            images = torch.stack([torch.from_dlpack(it).to(device) for it in present.values()])
-            classes = model(images / 255).mean(dim=(2, 3)).argmax(dim=1).tolist()
-            for (address, frame), found in zip(present.items(), classes):
-                print(f"{address} frame {frame.sequence}: class {found}")
+        for frames in cudaipc.batches(cameras, linger=0.01):
+            batch = to_input(frames)
+            classes = model(torch.from_dlpack(batch)).mean(dim=(2, 3)).argmax(dim=1).tolist()
+            for index, frame, found in zip(batch.indices, batch.frames, classes):
+                print(f"{addresses[index]} frame {frame.sequence}: class {found}")
 
 
 if __name__ == "__main__":

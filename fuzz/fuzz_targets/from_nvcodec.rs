@@ -3,7 +3,7 @@
 #![no_main]
 
 use cudaipc::Result;
-use cudaipc::protocol::nvcodec::{Reader, Said};
+use cudaipc::protocol::nvcodec::{Message, Reader};
 
 const FIELDS: &[u8] = b"format=NV12, width=4, height=2, framerate=30/1\0";
 
@@ -35,7 +35,7 @@ fn play(moves: &[(u8, &[u8])]) -> Result<()> {
         });
         reader.ask();
         while let Some(said) = reader.read()? {
-            let Said::Frame(frame) = said else { continue };
+            let Message::Frame(frame) = said else { continue };
             for (plane, extent) in frame.layout.planes().iter().zip(frame.format.extents()) {
                 assert!(
                     plane.offset + plane.stride * (extent.rows - 1) + extent.row_bytes

@@ -14,7 +14,11 @@ CLIP=${CLIP:+$(realpath --canonicalize-existing "$CLIP")}
 work=$(mktemp -d)
 cd "$work"
 address=$work/cam0
-trap 'jobs -pr | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
+stop_jobs() {
+  jobs -pr | xargs -r kill 2>/dev/null || true
+  wait
+}
+trap 'stop_jobs; rm -rf "$work"' EXIT
 
 # Meson reads this status as "skipped".
 skip() { echo "Skipped: $*" >&2 && exit 77; }
@@ -36,6 +40,34 @@ run() { echo "gst-launch-1.0 $*" && "${launch[@]}" "$@"; }
 start() {
   echo "gst-launch-1.0 $* &"
   "${launch[@]}" "$@" &
+}
+
+# Starts a function that ends in `exec`, and starts it again whenever it ends.
+keep_running() {
+  (
+    trap 'kill $! 2>/dev/null; wait; exit' TERM
+    while :; do
+      "$1" &
+      echo $! >"$1.pid"
+      wait $! || true
+      sleep 0.5
+    done
+  ) &
+}
+
+kill_and_await_restart() {
+  local old
+  old=$(<"$1.pid")
+  kill -KILL "$old" 2>/dev/null || true
+  while [[ $(<"$1.pid") == "$old" ]]; do sleep 0.1; done
+}
+
+# Chooses a `port` for pretend_camera.py, and sets CAMERA to it. It fails if that cannot run here.
+prepare_camera() {
+  needs x264enc
+  port=${PORT:-$((20000 + RANDOM % 10000))}
+  CAMERA=rtsp://127.0.0.1:$port/cam
+  "$sets/pretend_camera.py" --help >/dev/null 2>&1
 }
 
 # Runs a pipeline that gives raw video, and prints the MD5 of all its pictures.

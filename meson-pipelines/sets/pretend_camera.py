@@ -1,9 +1,20 @@
 #!/usr/bin/python3
-"""Serves a test picture as H.264 at rtsp://127.0.0.1:PORT/cam."""
+"""Serves a moving ball as H.264, with sound, at rtsp://127.0.0.1:PORT/cam.
+
+On every second it swaps black and white, and beeps.
+"""
 
 import argparse
 
 import gi  # type: ignore[import-not-found]
+
+# audiotestsrc makes its ticks one buffer early, which the offset makes up for.
+LAUNCH = (
+    "videotestsrc pattern=ball flip=true ! video/x-raw,format=I420,framerate=50/1 ! "
+    "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=15 ! rtph264pay name=pay0 "
+    "audiotestsrc wave=ticks freq=1000 samplesperbuffer=160 timestamp-offset=20000000 ! "
+    "audio/x-raw,rate=8000,channels=1 ! alawenc ! rtppcmapay name=pay1"
+)
 
 
 def main() -> None:
@@ -17,10 +28,7 @@ def main() -> None:
 
     Gst.init(None)
     factory = GstRtspServer.RTSPMediaFactory()
-    factory.set_launch(
-        "videotestsrc is-live=true pattern=ball ! video/x-raw,format=I420 ! "
-        "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=15 ! rtph264pay name=pay0"
-    )
+    factory.set_launch(LAUNCH)
     server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
     server.get_mount_points().add_factory("/cam", factory)
     if not server.attach(None):

@@ -75,16 +75,9 @@ fn to_gst(context: &CudaContext) -> gst::Context {
     let mut shared = gst::Context::new(CONTEXT_TYPE, true);
     let structure = shared.get_mut().expect("it is new").structure_mut();
     // Readers ask for the exact type.
-    let mut value = glib::Value::from_type(context.object.type_());
-    // SAFETY: the value has the object's own type, which may be sent between threads.
-    unsafe {
-        use glib::translate::ToGlibPtrMut;
-        glib::gobject_ffi::g_value_set_object(
-            value.to_glib_none_mut().0,
-            context.object.as_ptr().cast(),
-        );
-        structure.set_value(CONTEXT_TYPE, value.into_send_value());
-    }
+    let value = context.object.to_value().transform_with_type(context.object.type_());
+    let value = value.ok().and_then(|value| value.try_into_send_value::<gst::Object>().ok());
+    structure.set_value(CONTEXT_TYPE, value.expect("an object has its own type"));
     structure.set("cuda-device-id", context.core.device().ordinal());
     shared
 }

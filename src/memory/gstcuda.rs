@@ -2,7 +2,7 @@
 //! 1.22 brought the library, and 1.24 streams and wrapping.
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
 use cudaipc::cuda::{self, Device};
 use glib::ffi::{GDestroyNotify, GType, gboolean};
@@ -65,6 +65,20 @@ pub fn can_wrap() -> bool {
     Sharing::get().is_some()
 }
 
+/// Whether this GStreamer can allocate CUDA memory in a format. 1.22 aborts if it is asked to try.
+pub fn can_allocate(format: &str) -> bool {
+    let since_minor = match format {
+        "GRAY8" | "GRAY16_LE" | "xRGB" | "xBGR" | "AYUV" | "ABGR64_LE" | "RGBA64_LE" | "YVYU"
+        | "NV16" | "NV61" | "NV24" | "A444_16LE" => return false,
+        "ARGB64" => 28,
+        "VUYA" => 26,
+        "P012_LE" | "I420_12LE" | "Y444_10LE" | "Y444_12LE" | "GBR_10LE" | "GBR_12LE"
+        | "GBR_16LE" => 24,
+        _ => 0,
+    };
+    gst::version().1 >= since_minor
+}
+
 fn base() -> &'static Base {
     Base::get().expect("only reached with an object from the library")
 }
@@ -116,25 +130,20 @@ impl CudaContext {
 }
 
 /// A reference to a `GstCudaStream`.
-#[derive(Debug, PartialEq)]
-pub struct CudaStream(NonNull<gst::ffi::GstMiniObject>);
-
-// SAFETY: a stream is immutable, and its reference count is atomic.
-unsafe impl Send for CudaStream {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for CudaStream {}
+#[derive(Debug)]
+pub struct CudaStream(gst::MiniObject);
 
 impl CudaStream {
     pub fn new(context: &CudaContext) -> Option<Self> {
+        let new = Sharing::get()?.gst_cuda_stream_new;
         // SAFETY: the context is valid, and the new reference is ours.
-        NonNull::new(unsafe { (Sharing::get()?.gst_cuda_stream_new)(context.object.as_ptr()) })
-            .map(Self)
+        unsafe { Option::from_glib_full(new(context.object.as_ptr())) }.map(Self)
     }
 
     pub fn from_config(config: &gst::BufferPoolConfigRef) -> Option<Self> {
         let get = Sharing::get()?.gst_buffer_pool_config_get_cuda_stream;
         // SAFETY: the structure is valid, and the new reference is ours.
-        NonNull::new(unsafe { get(config.as_ptr()) }).map(Self)
+        unsafe { Option::from_glib_full(get(config.as_ptr())) }.map(Self)
     }
 
     pub fn set_in(&self, config: &mut gst::BufferPoolConfigRef) {
@@ -144,14 +153,7 @@ impl CudaStream {
     }
 
     pub fn as_ptr(&self) -> *mut gst::ffi::GstMiniObject {
-        self.0.as_ptr()
-    }
-}
-
-impl Drop for CudaStream {
-    fn drop(&mut self) {
-        // SAFETY: the reference is ours.
-        unsafe { gst::ffi::gst_mini_object_unref(self.as_ptr()) }
+        self.0.as_mut_ptr()
     }
 }
 

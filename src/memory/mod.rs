@@ -2,7 +2,9 @@
 
 pub mod context;
 pub mod gstcuda;
+pub mod host;
 pub mod mapped;
 pub mod nvmm;
 pub mod pool;
+pub mod surfaces;
 pub mod wrappers;

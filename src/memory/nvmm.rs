@@ -1,71 +1,27 @@
 //! DeepStream's `memory:NVMM`, where a buffer holds an `NvBufSurface` descriptor and not pixels.
-//!
-//! The fields that we use have been at the same offsets in every release. The structures grew at
-//! their ends in DeepStream 8.0.
 
 use std::any::Any;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, LazyLock};
 
+use cudaipc::cuda::{Context, Device};
+use cudaipc::unstable::surface::{Batch, Descriptor, Planes, Release, Surface, has_surface_arrays};
 use cudaipc::{Layout, PixelFormat, Plane};
+use gst::ffi::GstMemory;
+use gst::prelude::*;
+use gst::subclass::prelude::*;
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoInfo};
 
 use crate::bus::{Error, Result};
-use crate::caps::Picture;
-use crate::runtime::functions;
+use crate::caps::VideoCaps;
 
-/// `NvBufSurface`, as far as every release has it.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Batch {
-    gpu: u32,
-    capacity: u32,
-    filled: u32,
-    is_contiguous: u8,
-    memory_type: u32,
-    surfaces: *const Surface,
-    reserved: [usize; 4],
-}
-
-/// The start of `NvBufSurfaceParams`.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Surface {
-    width: u32,
-    height: u32,
-    pitch: u32,
-    color_format: u32,
-    layout: u32,
-    descriptor: u64,
-    size: u32,
-    data: u64,
-    planes: Planes,
-}
-
-/// The start of `NvBufSurfacePlaneParams`.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Planes {
-    count: u32,
-    width: [u32; 4],
-    height: [u32; 4],
-    pitch: [u32; 4],
-    offset: [u32; 4],
-    size: [u32; 4],
-    bytes_per_pixel: [u32; 4],
-}
-
-const _: () = {
-    use std::mem::offset_of;
-    assert!(size_of::<Batch>() == 64 && offset_of!(Batch, surfaces) == 24);
-    assert!(offset_of!(Surface, data) == 40 && offset_of!(Surface, planes) == 48);
-};
-
-/// The sizes of `NvBufSurface` before DeepStream 8.0, and from then on.
-const BATCH_SIZES: [usize; 2] = [64, 72];
-
-const MEMORY_DEFAULT: u32 = 0;
-const MEMORY_DEVICE: u32 = 2;
-const MEMORY_UNIFIED: u32 = 3;
-const LAYOUT_PITCH: u32 = 0;
+pub const GPU_ID: &str = "gpu-id";
+pub const MEMORY_TYPE: &str = "nvbuf-memory-type";
+pub const DEVICE_MEMORY: &str = "nvbuf-mem-cuda-device";
+pub const SURFACE_ARRAY: &str = "nvbuf-mem-surface-array";
+/// DeepStream's fields in caps. They are true only of one pipeline's buffers, and so do not cross.
+pub const LOCAL_FIELDS: [&str; 5] =
+    [GPU_ID, MEMORY_TYPE, "batch-size", "num-surfaces-per-frame", "block-linear"];
 
 /// `NvBufSurfaceColorFormat` for BT.601, BT.601 in full range, BT.709, BT.709 in full range, and
 /// BT.2020. Where DeepStream has no such variant, the nearest stands in.
@@ -73,10 +29,10 @@ const COLOR_FORMATS: &[(&str, [u32; 5])] = &[
     ("NV12", [6, 7, 33, 34, 36]),
     ("I420", [2, 4, 31, 32, 35]),
     ("P010_10LE", [29, 37, 38, 39, 40]),
-    ("Y444", [18; 5]),
-    ("UYVY", [10, 11, 10, 11, 10]),
+    ("Y444", [18, 71, 72, 73, 74]),
+    ("UYVY", [10, 11, 89, 90, 91]),
     ("YUY2", [14, 15, 14, 15, 14]),
-    ("GRAY8", [1; 5]),
+    ("GRAY8", [1, 88, 1, 88, 1]),
     ("RGBA", [19; 5]),
     ("BGRA", [20; 5]),
     ("RGBx", [23; 5]),
@@ -85,15 +41,34 @@ const COLOR_FORMATS: &[(&str, [u32; 5])] = &[
     ("BGR", [28; 5]),
 ];
 
+/// Before DeepStream 8.0, the values above this one may be unknown.
+const LAST_OLD_COLOR_FORMAT: u32 = 40;
+
 /// The pixel formats that cross as NVMM.
 pub fn pixel_formats() -> impl Iterator<Item = &'static str> {
     COLOR_FORMATS.iter().map(|(name, _)| *name)
 }
 
-fn color_formats(info: &VideoInfo) -> Result<[u32; 5]> {
+/// The pixel format of a surface, if it is one of those.
+pub fn pixel_format(surface: &Surface) -> Option<&'static str> {
+    COLOR_FORMATS
+        .iter()
+        .find(|(_, variants)| variants.contains(&surface.color_format))
+        .map(|it| it.0)
+}
+
+/// The nearest colour format that the release knows.
+pub fn color_format(info: &VideoInfo, release: Release) -> Result<u32> {
+    Ok(color_formats(info, release)?[variant(info)])
+}
+
+fn color_formats(info: &VideoInfo, release: Release) -> Result<[u32; 5]> {
     let name = info.format().to_str();
     let found = COLOR_FORMATS.iter().find(|(known, _)| name == *known);
-    found.map(|(_, variants)| *variants).ok_or_else(|| Error::Format(format!("NVMM has no {name}")))
+    let (_, variants) = found.ok_or_else(|| Error::Format(format!("NVMM has no {name}")))?;
+    let is_known = |it: &u32| release == Release::Since8 || *it <= LAST_OLD_COLOR_FORMAT;
+    let nearest = |at: usize| [variants[at], variants[at % 2]].into_iter().find(is_known);
+    Ok(std::array::from_fn(|at| nearest(at).unwrap_or(variants[0])))
 }
 
 /// Each variant of [`COLOR_FORMATS`] as GStreamer's range, matrix, transfer and primaries.
@@ -111,129 +86,203 @@ fn variant(info: &VideoInfo) -> usize {
 /// The frame that a descriptor points to.
 #[derive(Debug, PartialEq)]
 pub struct Described {
-    pub gpu: u32,
-    pub address: u64,
-    pub layout: Layout,
-    /// Plain `cuMemAlloc` memory, which has a legacy handle. Pinned and unified memory has none.
-    pub is_device_memory: bool,
+    pub descriptor: Descriptor,
+    /// How its planes lie after its CUDA address. A surface array has none.
+    pub layout: Option<Layout>,
     /// What the surface says of its colours, if the caps say nothing or something else.
     pub colorimetry: Option<&'static str>,
 }
 
-/// Reads and checks the descriptor in `buffer`.
-pub fn describe(buffer: &gst::BufferRef, picture: &Picture) -> Result<Described> {
-    let refuse =
-        |problem: &str| Err(Error::Format(format!("cannot share this NVMM buffer: {problem}")));
+impl Described {
+    /// Plain `cuMemAlloc` memory, which has a legacy handle. Pinned and unified memory has none.
+    pub fn is_device_memory(&self) -> bool {
+        matches!(self.descriptor.batch.memory_type, Batch::DEFAULT | Batch::DEVICE)
+    }
+}
+
+fn refuse<T>(problem: &str) -> Result<T> {
+    Err(Error::Format(format!("cannot share this NVMM buffer: {problem}")))
+}
+
+fn batch_of(buffer: &gst::BufferRef) -> Result<(Batch, Release)> {
     let map = buffer.map_readable().map_err(|_| Error::Library("map an NVMM buffer"))?;
-    if !BATCH_SIZES.contains(&map.len()) {
-        return refuse("it holds no NvBufSurface; insert nvvideoconvert");
-    }
-    // SAFETY: the map is large enough, and any bytes are a valid `Batch`.
-    let batch = unsafe { map.as_ptr().cast::<Batch>().read_unaligned() };
+    let problem = "it holds no NvBufSurface; insert nvvideoconvert, or on JetPack 4 set \
+                   bufapi-version=true on the decoder or the camera";
+    Batch::read(&map).map_or_else(|| refuse(problem), Ok)
+}
+
+/// The surface at that place in the batch that `buffer` holds.
+pub fn surface_at(buffer: &gst::BufferRef, index: u32) -> Result<Descriptor> {
+    let (batch, release) = batch_of(buffer)?;
+    // SAFETY: NVMM caps promise that the pointer leads to surfaces, and upstream is in our process.
+    let descriptor = unsafe { Descriptor::read(batch, release, index) };
+    descriptor.map_or_else(|| refuse("it has no surface; insert nvvideoconvert"), Ok)
+}
+
+/// Reads and checks the descriptor in `buffer`.
+pub fn describe(buffer: &gst::BufferRef, video: &VideoCaps) -> Result<Described> {
+    let (batch, release) = batch_of(buffer)?;
     if batch.capacity > 1 || batch.filled > 1 {
-        return refuse("it is a batch; insert nvstreamdemux, and give each stream its own sink");
-    } else if batch.capacity == 0 || batch.surfaces.is_null() {
-        return refuse("it has no surface; insert nvvideoconvert");
-    } else if batch.memory_type > MEMORY_UNIFIED {
         return refuse(
-            "it is surface-array or system memory, which has no CUDA address; insert \
-             nvvideoconvert nvbuf-memory-type=nvbuf-mem-cuda-device",
+            "it is a batch; put %u in the address, as in /tmp/cam%u, or insert nvstreamdemux",
         );
+    } else if batch.memory_type > Batch::SURFACE_ARRAY {
+        return refuse("it is neither CUDA memory nor a surface array; insert nvvideoconvert");
     }
-    // SAFETY: NVMM caps promise that the pointer leads to a surface, and upstream is in our process.
-    let surface = unsafe { batch.surfaces.read_unaligned() };
-    if surface.layout != LAYOUT_PITCH {
-        return refuse("it is block-linear; insert nvvideoconvert bl-output=false");
+    let descriptor = surface_at(buffer, 0)?;
+    let is_array = match batch.memory_type {
+        Batch::DEFAULT => has_surface_arrays(&Context::primary(Device::with_ordinal(batch.gpu)?)?),
+        memory_type => memory_type == Batch::SURFACE_ARRAY,
+    };
+    let (surface, VideoCaps { info, format, .. }) = (&descriptor.surface, video);
+    if !is_array && surface.layout != Surface::PITCH_LINEAR {
+        return refuse("it is block-linear CUDA memory; insert nvvideoconvert bl-output=false");
     }
 
-    let Picture { info, format, .. } = picture;
     let Planes { count, pitch, offset, .. } = surface.planes;
     let planes = offset.into_iter().zip(pitch).take(count as usize);
     let layout = Layout::new(
         planes.map(|(at, pitch)| Plane { offset: at as usize, stride: pitch as usize }),
     )?;
-    if surface.data == 0
-        || surface.width < info.width()
-        || surface.height < info.height()
-        || !layout.fits(format.extents(), surface.size as usize)
-    {
+    let fits = match is_array {
+        true => surface.planes.hold(format.extents()),
+        false => surface.data != 0 && layout.fits(format.extents(), surface.size as usize),
+    };
+    if !fits || surface.width < info.width() || surface.height < info.height() {
         return refuse("its surface does not match its caps; insert nvvideoconvert");
     }
-    let variants = color_formats(info)?;
-    let has_colorimetry =
-        picture.caps.structure(0).is_some_and(|caps| caps.has_field("colorimetry"));
+    let variants = color_formats(info, release)?;
+    let has_colorimetry = video.caps.structure(0).is_some_and(|caps| caps.has_field("colorimetry"));
     let agrees = has_colorimetry && variants[variant(info)] == surface.color_format;
     let is_telling = !agrees && variants[0] != variants[2];
     let colorimetry =
         variants.iter().position(|it| *it == surface.color_format).filter(|_| is_telling);
     Ok(Described {
-        gpu: batch.gpu,
-        address: surface.data,
-        layout,
-        is_device_memory: matches!(batch.memory_type, MEMORY_DEFAULT | MEMORY_DEVICE),
+        descriptor,
+        layout: (!is_array).then_some(layout),
         colorimetry: colorimetry.map(|variant| COLORIMETRIES[variant]),
     })
 }
 
-/// A descriptor with room for the largest known structures, and what keeps its pixels.
+/// A `GstMemory` that maps to its descriptor.
 #[repr(C)]
-struct Descriptor {
-    batch: Batch,
-    _rest_of_batch: [u64; 8],
-    surface: Surface,
-    _rest_of_surface: [u64; 64],
-    _claim: Box<dyn Any + Send>,
+struct Memory {
+    memory: MaybeUninit<GstMemory>,
+    descriptor: Descriptor,
+    /// For a release whose surfaces are larger still.
+    _room: [[u64; 32]; 2],
+    /// Keeps the pixels.
+    owner: Arc<dyn Any + Send + Sync>,
 }
 
-/// The bytes of a descriptor that a buffer shows.
-struct Shown(Box<Descriptor>, DescriptorSize);
+static ALLOCATOR: LazyLock<DescriptorAllocator> = LazyLock::new(glib::Object::new);
 
-// SAFETY: the only pointer leads into the same box.
-unsafe impl Send for Shown {}
+fn new_memory(descriptor: Descriptor, owner: Arc<dyn Any + Send + Sync>) -> *mut GstMemory {
+    let (memory, size) = (MaybeUninit::zeroed(), descriptor.release.batch_size());
+    let raw = Box::into_raw(Box::new(Memory { memory, descriptor, _room: <_>::default(), owner }));
+    let (flags, parent) = (gst::ffi::GST_MEMORY_FLAG_NO_SHARE, std::ptr::null_mut());
+    let allocator = ALLOCATOR.as_ptr().cast();
+    // SAFETY: the box is ours, and stays where it is until the allocator frees it.
+    unsafe {
+        (*raw).descriptor.as_raw();
+        gst::ffi::gst_memory_init(raw.cast(), flags, allocator, parent, size, 0, 0, size);
+    }
+    raw.cast()
+}
 
-impl AsMut<[u8]> for Shown {
-    fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the descriptor was zeroed, padding included, and is larger than this.
-        unsafe { std::slice::from_raw_parts_mut((&raw mut *self.0).cast(), self.1.0) }
+/// A buffer with that descriptor, which keeps `owner` while in use.
+pub fn buffer(descriptor: Descriptor, owner: impl Any + Send + Sync) -> gst::Buffer {
+    let mut buffer = gst::Buffer::new();
+    // SAFETY: the memory is new, and its one reference is ours.
+    let memory =
+        unsafe { glib::translate::from_glib_full(new_memory(descriptor, Arc::new(owner))) };
+    buffer.make_mut().append_memory(memory);
+    buffer
+}
+
+/// What a [`buffer`] was given to keep, if that is a `T`.
+pub fn owner<T: Any>(buffer: &gst::BufferRef) -> Option<&T> {
+    let memory = buffer.iter_memories().next()?;
+    let is_ours = memory.allocator().is_some_and(|it| it.is::<DescriptorAllocator>());
+    // SAFETY: all memory of this allocator is a `Memory`, and the buffer keeps it.
+    is_ours.then(|| unsafe { (*memory.as_ptr().cast::<Memory>()).owner.downcast_ref() })?
+}
+
+glib::wrapper! {
+    /// A plain copy of a descriptor would point into the original. This allocator's copies have a
+    /// surface of their own, and keep the pixels too.
+    pub struct DescriptorAllocator(ObjectSubclass<AllocatorImp>) @extends gst::Allocator, gst::Object;
+}
+
+#[derive(Default)]
+pub struct AllocatorImp;
+
+#[glib::object_subclass]
+impl ObjectSubclass for AllocatorImp {
+    const NAME: &str = "GstRsCudaIpcNvmmAllocator";
+    type Type = DescriptorAllocator;
+    type ParentType = gst::Allocator;
+}
+
+impl ObjectImpl for AllocatorImp {
+    fn constructed(&self) {
+        unsafe extern "C" fn map(memory: *mut GstMemory, _: usize, _: u32) -> glib::ffi::gpointer {
+            // SAFETY: all memory of this allocator is a `Memory`.
+            unsafe { (&raw mut (*memory.cast::<Memory>()).descriptor.batch).cast() }
+        }
+        unsafe extern "C" fn unmap(_: *mut GstMemory) {}
+        unsafe extern "C" fn copy(memory: *mut GstMemory, _: isize, _: isize) -> *mut GstMemory {
+            let it = memory.cast::<Memory>();
+            // SAFETY: all memory of this allocator is a `Memory`.
+            unsafe { new_memory((*it).descriptor, (*it).owner.clone()) }
+        }
+
+        self.parent_constructed();
+        // SAFETY: these fields are for subclasses to set, and nobody else has the object yet.
+        let raw = unsafe { &mut *self.obj().upcast_ref::<gst::Allocator>().as_ptr() };
+        raw.mem_map = Some(map);
+        raw.mem_unmap = Some(unmap);
+        raw.mem_copy = Some(copy);
+        raw.mem_type = c"CudaIpcNvmm".as_ptr();
+        raw.object.flags |= gst::ffi::GST_ALLOCATOR_FLAG_CUSTOM_ALLOC;
     }
 }
 
-functions! {
-    /// What came to the library together with the larger structures.
-    DeepStream8 in NVBUFSURFACE {
-        fn NvBufSurfaceMapNvmmBuffer();
+impl GstObjectImpl for AllocatorImp {}
+
+// SAFETY: it allocates nothing on request, and frees only what `new_memory` made.
+unsafe impl AllocatorImpl for AllocatorImp {
+    unsafe fn free(&self, memory: *mut GstMemory) {
+        // SAFETY: this is the box from `new_memory`, and its last reference has gone.
+        drop(unsafe { Box::from_raw(memory.cast::<Memory>()) });
     }
 }
 
-/// The size of `NvBufSurface` in the DeepStream that is downstream, whose elements refuse any other.
-#[derive(Clone, Copy)]
-pub struct DescriptorSize(usize);
-
-impl DescriptorSize {
-    /// The size of the buffers that downstream has proposed, or else what its library suggests.
-    pub fn from_answer(query: &gst::query::Allocation) -> Self {
-        let mut proposed = query.allocation_pools().map(|(_, size, ..)| size as usize);
-        let by_library = || BATCH_SIZES[usize::from(DeepStream8::get().is_some())];
-        Self(proposed.find(|size| BATCH_SIZES.contains(size)).unwrap_or_else(by_library))
-    }
+/// The release of the DeepStream that is downstream, whose elements refuse descriptors of another
+/// size. The buffers that it has proposed tell, or else its library.
+pub fn release_downstream(query: &gst::query::Allocation) -> Release {
+    let mut proposed = query.allocation_pools().map(|(_, size, ..)| size as usize);
+    proposed.find_map(Release::with_batch_size).unwrap_or_else(Release::installed)
 }
 
-/// A buffer whose descriptor points to a frame on GPU `gpu`, and that keeps `claim` while in use.
+/// A buffer whose descriptor points to a frame on GPU `gpu`, and that keeps `owner` while in use.
 pub fn wrap(
-    picture: &Picture,
-    shown: DescriptorSize,
+    video: &VideoCaps,
+    release: Release,
     gpu: u32,
     address: u64,
     layout: &Layout,
-    claim: impl Any + Send,
+    owner: impl Any + Send + Sync,
 ) -> Result<gst::Buffer> {
-    let Picture { info, format, .. } = picture;
-    let color_format = color_formats(info)?[variant(info)];
+    let VideoCaps { info, format, .. } = video;
+    let color_format = color_format(info, release)?;
     let shapes = PixelFormat::named(info.format().to_str()).map_or(&[][..], |known| known.planes);
     let too_large = |_| Error::Format("NVMM cannot describe a frame of 4 GiB or more".into());
     let size = u32::try_from(layout.size(format.extents())).map_err(too_large)?;
 
-    let mut planes = Planes { count: shapes.len() as u32, ..Planes::default() };
+    let mut surface = Surface::default();
+    let planes = &mut surface.planes;
+    planes.count = shapes.len() as u32;
     for (index, (shape, plane)) in shapes.iter().zip(layout.planes()).enumerate() {
         planes.width[index] = shape.columns(info.width()) as u32;
         planes.height[index] = shape.rows(info.height()) as u32;
@@ -242,20 +291,10 @@ pub fn wrap(
         planes.size[index] = planes.pitch[index].saturating_mul(planes.height[index]);
         planes.bytes_per_pixel[index] = (shape.channels * shape.sample_bytes) as u32;
     }
-
-    let mut descriptor = Box::<Descriptor>::new_zeroed();
-    let raw = descriptor.as_mut_ptr();
-    // SAFETY: zero is valid for every field but the claim, which is written before any use.
-    let mut descriptor = unsafe {
-        (&raw mut (*raw)._claim).write(Box::new(claim));
-        descriptor.assume_init()
-    };
-    let Descriptor { batch, surface, .. } = &mut *descriptor;
     (surface.width, surface.height, surface.pitch) = (info.width(), info.height(), planes.pitch[0]);
     (surface.color_format, surface.size, surface.data) = (color_format, size, address);
-    surface.planes = planes;
-    (batch.gpu, batch.capacity, batch.filled) = (gpu, 1, 1);
-    (batch.memory_type, batch.surfaces) = (MEMORY_DEVICE, &raw const *surface);
-    // Not read-only: GStreamer's copy on write would copy the descriptor and drop what it points to.
-    Ok(gst::Buffer::from_mut_slice(Shown(descriptor, shown)))
+    Ok(buffer(Descriptor::on_device(gpu, surface, release), owner))
 }
+
+#[cfg(test)]
+mod tests;

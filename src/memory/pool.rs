@@ -1,48 +1,48 @@
 //! The pool that the sink proposes, so that frames are born shareable.
 //!
-//! It keeps no buffers. The core's pool keeps the regions, and gets each back when the last user of
+//! It keeps no buffers. The core's supply keeps the regions, and gets each back when the last user of
 //! its memory is gone, whichever buffer that memory has ended up in.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
-use cudaipc::{Allocator, Lease, Pool};
+use cudaipc::unstable::Supply;
+use cudaipc::{Allocator, Layout};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
+use gst_video::VideoBufferPoolConfig;
 
-use super::gstcuda::{self, CudaContext, CudaStream};
-use super::wrappers::{Shelf, Surface};
+use super::gstcuda::{CudaBufferPool, CudaContext, CudaStream};
+use super::host::HostAllocator;
+use super::wrappers::{Surface, WrapperCache};
 use crate::bus::{Error, Result};
-use crate::caps::Picture;
+use crate::caps::VideoCaps;
 
-/// A pool of `allocator`'s regions for `picture`: as `GstCudaMemory` if there is a context, and
-/// else as system memory. Errors are posted on `element`.
-pub fn new(
-    element: &gst::Element,
-    allocator: Allocator,
-    context: Option<CudaContext>,
-    picture: &Picture,
-) -> Result<gst::BufferPool> {
-    let stream = context.as_ref().and_then(CudaStream::new);
-    let (pool, supply): (gst::BufferPool, _) = match &context {
-        Some(context) => {
-            let pool = glib::Object::new::<CudaPool>();
-            let parent = pool.upcast_ref::<gstcuda::CudaBufferPool>().as_ptr();
-            // SAFETY: the field is public and still null, and the parent class drops the reference.
-            unsafe {
-                (*parent).context = glib::translate::ToGlibPtr::to_glib_full(&context.object)
-            };
-            (pool.clone().upcast(), pool.imp().0.clone())
-        }
-        None => {
-            let pool = glib::Object::new::<HostPool>();
-            (pool.clone().upcast(), pool.imp().0.clone())
-        }
+/// Where a pool's memory comes from.
+pub struct Origin {
+    /// Errors are posted on it.
+    pub element: glib::WeakRef<gst::Element>,
+    pub supply: Arc<Supply>,
+    pub allocator: Allocator,
+    /// With one the memory is `GstCudaMemory`, and else it is system memory.
+    pub context: Option<CudaContext>,
+}
+
+pub fn new(origin: Origin, video: &VideoCaps) -> Result<gst::BufferPool> {
+    let stream = origin.context.as_ref().and_then(CudaStream::new);
+    let pool: gst::BufferPool = if let Some(context) = &origin.context {
+        let pool = glib::Object::new::<CudaPool>();
+        let parent = pool.upcast_ref::<CudaBufferPool>().as_ptr();
+        // SAFETY: the field is public and still null, and the parent class drops the reference.
+        unsafe { (*parent).context = glib::translate::ToGlibPtr::to_glib_full(&context.object) };
+        pool.imp().0.origin.get_or_init(|| origin);
+        pool.upcast()
+    } else {
+        let pool = glib::Object::new::<HostPool>();
+        pool.imp().0.origin.get_or_init(|| origin);
+        pool.upcast()
     };
-    supply.state.lock().unwrap().origin =
-        Some(Origin { element: element.downgrade(), allocator, context });
-
     let mut config = pool.config();
-    config.set_params(Some(&picture.caps), picture.info.size() as u32, 0, 0);
+    config.set_params(Some(&video.caps), video.info.size() as u32, 0, 0);
     config.add_option(gst_video::BUFFER_POOL_OPTION_VIDEO_META);
     // With a stream to write on, elements leave the waiting to us, and we leave it to the fence.
     stream.inspect(|stream| stream.set_in(&mut config));
@@ -50,58 +50,42 @@ pub fn new(
     Ok(pool)
 }
 
-/// A pool of regions in the layout that GStreamer expects of that kind of memory.
-pub fn regions(allocator: Allocator, picture: &Picture, is_for_cpu: bool) -> Pool {
-    if is_for_cpu {
-        Pool::new(allocator, picture.default_layout(), picture.info.size())
-    } else {
-        Pool::for_format(allocator, &picture.format)
-    }
-}
-
-struct Origin {
-    element: glib::WeakRef<gst::Element>,
-    allocator: Allocator,
-    context: Option<CudaContext>,
-}
-
-struct Configured {
-    picture: Picture,
-    regions: Pool,
+struct Config {
+    video: VideoCaps,
+    layout: Layout,
+    size: usize,
+    host: HostAllocator,
     stream: Option<CudaStream>,
     /// The most buffers that may be out, or 0.
     limit: u32,
 }
 
-#[derive(Default)]
-struct State {
-    origin: Option<Origin>,
-    configured: Option<Configured>,
-    outstanding: u32,
-}
-
 /// What both pool types do.
 #[derive(Default)]
-pub struct Supply {
-    state: Mutex<State>,
+pub struct Pool {
+    origin: OnceLock<Origin>,
+    /// The configuration, and how many buffers are out.
+    state: Mutex<(Option<Config>, u32)>,
     changed: Condvar,
 }
 
-impl Supply {
+impl Pool {
     fn configure(&self, config: &gst::BufferPoolConfigRef) -> Option<()> {
-        let (caps, size, _, limit) = config.params()?;
-        let picture = Picture::from_caps(&caps?).ok()?;
-        let mut state = self.state.lock().unwrap();
-        let Origin { allocator, context, .. } = state.origin.as_ref()?;
-        let regions = match context {
-            // An element may ask for more than the picture needs.
-            None if size as usize > picture.info.size() => {
-                Pool::new(allocator.clone(), picture.default_layout(), size as usize)
+        let ((caps, size, _, limit), origin) = (config.params()?, self.origin.get()?);
+        let mut video = VideoCaps::from_caps(&caps?).ok()?;
+        let (layout, size) = if origin.context.is_some() {
+            let layout = origin.allocator.layout(&video.format);
+            (layout, layout.size(video.format.extents()))
+        } else {
+            // A decoder writes past the edges of the picture, and may ask for more than it needs.
+            if let Some(mut alignment) = config.video_alignment() {
+                video.info.align(&mut alignment).ok()?;
             }
-            _ => regions(allocator.clone(), &picture, context.is_none()),
+            (video.default_layout(), video.info.size().max(size as usize))
         };
         let stream = CudaStream::from_config(config);
-        state.configured = Some(Configured { picture, regions, stream, limit });
+        let host = HostAllocator::new(origin.supply.clone(), origin.allocator.clone());
+        self.state.lock().unwrap().0 = Some(Config { video, layout, size, host, stream, limit });
         Some(())
     }
 
@@ -114,19 +98,17 @@ impl Supply {
             params.is_none_or(|it| !it.flags().contains(gst::BufferPoolAcquireFlags::DONTWAIT));
         let mut state = self.state.lock().unwrap();
         loop {
-            let State { origin: Some(origin), configured: Some(configured), outstanding } =
-                &mut *state
+            let (Some(origin), (Some(config), outstanding)) = (self.origin.get(), &mut *state)
             else {
                 return Err(gst::FlowError::NotNegotiated);
             };
             if pool.is_flushing() {
                 return Err(gst::FlowError::Flushing);
-            } else if configured.limit == 0 || *outstanding < configured.limit {
-                let buffer = buffer(origin, configured).inspect(|_| *outstanding += 1);
-                let buffer = buffer.map_err(|error| (error, origin.element.upgrade()));
+            } else if config.limit == 0 || *outstanding < config.limit {
+                let buffer = buffer(origin, config).inspect(|_| *outstanding += 1);
                 drop(state);
-                return buffer.map_err(|(error, element)| {
-                    element.map_or(gst::FlowError::Error, |element| error.post(&element))
+                return buffer.map_err(|error| {
+                    origin.element.upgrade().map_or(gst::FlowError::Error, |it| error.post(&it))
                 });
             } else if !may_wait {
                 return Err(gst::FlowError::Eos);
@@ -138,8 +120,8 @@ impl Supply {
     fn release(&self, buffer: gst::Buffer) {
         drop(buffer);
         let mut state = self.state.lock().unwrap();
-        state.outstanding -= 1;
-        if state.configured.as_ref().is_some_and(|configured| configured.limit > 0) {
+        state.1 -= 1;
+        if state.0.as_ref().is_some_and(|config| config.limit > 0) {
             self.changed.notify_all();
         }
     }
@@ -150,40 +132,30 @@ impl Supply {
     }
 }
 
-fn buffer(origin: &Origin, configured: &Configured) -> Result<gst::Buffer> {
-    let Configured { picture, regions, stream, .. } = configured;
-    let lease = regions.lease()?;
-    let layout = *lease.layout();
+fn buffer(origin: &Origin, config: &Config) -> Result<gst::Buffer> {
+    let &Config { ref video, layout, size, .. } = config;
     let memory = match &origin.context {
-        None => gst::Memory::from_mut_slice(HostLease(lease)),
+        None => config.host.memory(size)?,
         Some(context) => {
-            let (address, size) = (lease.region().start().address(), lease.size());
-            let stream = stream.as_ref();
+            let lease = origin.supply.lease_as(origin.allocator.clone(), layout, size)?;
+            let (address, stream) = (lease.region().start().address(), config.stream.as_ref());
             let surface =
-                Surface { context, stream, picture, address, layout, size, is_read_only: false };
-            lease.region().attachment::<Shelf>().wrap(&surface, lease)?
+                Surface { context, stream, video, address, layout, size, is_read_only: false };
+            lease.region().attachment::<WrapperCache>().wrap(&surface, lease)?
         }
     };
-    picture.buffer(memory, &layout)
+    video.buffer(memory, &layout)
 }
 
-struct HostLease(Lease);
-
-impl AsMut<[u8]> for HostLease {
-    fn as_mut(&mut self) -> &mut [u8] {
-        self.0.bytes_mut().expect("the pool for system memory has host pages")
-    }
-}
-
-/// The two types differ only in their parent.
+/// The two types differ only in their parent and their options.
 macro_rules! pool_type {
-    ($name:ident, $imp:ident, $gtype:literal, $parent:ty $(, $ancestor:ty)?) => {
+    ($name:ident, $imp:ident, $gtype:literal, $options:expr, $parent:ty $(, $ancestor:ty)?) => {
         glib::wrapper! {
             pub struct $name(ObjectSubclass<$imp>) @extends $parent, $($ancestor,)? gst::Object;
         }
 
         #[derive(Default)]
-        pub struct $imp(std::sync::Arc<Supply>);
+        pub struct $imp(Pool);
 
         #[glib::object_subclass]
         impl ObjectSubclass for $imp {
@@ -197,7 +169,7 @@ macro_rules! pool_type {
 
         impl BufferPoolImpl for $imp {
             fn options() -> &'static [&'static str] {
-                &["GstBufferPoolOptionVideoMeta"]
+                &$options
             }
 
             fn set_config(&self, config: &mut gst::BufferPoolConfigRef) -> bool {
@@ -232,5 +204,8 @@ macro_rules! pool_type {
     };
 }
 
-pool_type!(HostPool, HostPoolImp, "GstRsCudaIpcHostPool", gst::BufferPool);
-pool_type!(CudaPool, CudaPoolImp, "GstRsCudaIpcCudaPool", gstcuda::CudaBufferPool, gst::BufferPool);
+const META: &str = "GstBufferPoolOptionVideoMeta";
+const ALIGNMENT: &str = "GstBufferPoolOptionVideoAlignment";
+
+pool_type!(HostPool, HostImp, "GstRsCudaIpcHostPool", [META, ALIGNMENT], gst::BufferPool);
+pool_type!(CudaPool, CudaImp, "GstRsCudaIpcCudaPool", [META], CudaBufferPool, gst::BufferPool);

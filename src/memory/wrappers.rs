@@ -1,7 +1,7 @@
 //! Presents shared memory as `GstCudaMemory`.
 //!
 //! Wrappers outlive the frames in them, because elements cache textures, staging memory and encoder
-//! registrations on them. Each region has a shelf of idle ones.
+//! registrations on them. Each region has a cache of idle ones.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -13,13 +13,13 @@ use glib::translate::*;
 
 use super::gstcuda::{CudaContext, CudaMemory, CudaStream, NEED_DOWNLOAD, Sharing};
 use crate::bus::{Error, Result};
-use crate::caps::{self, Picture};
+use crate::caps::{self, VideoCaps};
 
 /// A frame on a GPU, as a wrapper describes it.
 pub struct Surface<'a> {
     pub context: &'a CudaContext,
     pub stream: Option<&'a CudaStream>,
-    pub picture: &'a Picture,
+    pub video: &'a VideoCaps,
     pub address: u64,
     /// From `address`.
     pub layout: Layout,
@@ -36,22 +36,22 @@ struct Key {
     stream: usize,
     address: u64,
     layout: Layout,
-    picture: (gst_video::VideoFormat, u32, u32),
+    video: (gst_video::VideoFormat, u32, u32),
 }
 
 /// A wrapper's user data.
 struct Wrapper {
     key: Key,
-    shelf: Weak<Shelf>,
+    cache: Weak<WrapperCache>,
     /// The loan or lease, while the wrapper is in use.
     claim: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// The idle wrappers of one region.
 #[derive(Default)]
-pub struct Shelf(Mutex<Vec<(Key, gst::Memory)>>);
+pub struct WrapperCache(Mutex<Vec<(Key, gst::Memory)>>);
 
-impl Shelf {
+impl WrapperCache {
     /// A publisher chooses the layouts, and could go on choosing new ones.
     const MOST: usize = 64;
 
@@ -61,13 +61,13 @@ impl Shelf {
         surface: &Surface<'_>,
         claim: impl Any + Send,
     ) -> Result<gst::Memory> {
-        let info = &surface.picture.info;
+        let info = &surface.video.info;
         let key = Key {
             context: surface.context.core.as_raw() as usize,
             stream: surface.stream.map_or(0, |stream| stream.as_ptr() as usize),
             address: surface.address,
             layout: surface.layout,
-            picture: (info.format(), info.width(), info.height()),
+            video: (info.format(), info.width(), info.height()),
         };
         let idle = {
             let mut idle = self.0.lock().unwrap();
@@ -95,7 +95,7 @@ impl Shelf {
 
         let failed = || Error::Library("wrap CUDA memory");
         let library = Sharing::get().ok_or_else(failed)?;
-        let info: *const gst_video::ffi::GstVideoInfo = surface.picture.info.to_glib_none().0;
+        let info: *const gst_video::ffi::GstVideoInfo = surface.video.info.to_glib_none().0;
         // SAFETY: the pointer is to the picture's own plain data.
         let mut info = unsafe { *info };
         (info.offset, info.stride) = caps::offsets_and_strides(&surface.layout)?;
@@ -103,9 +103,9 @@ impl Shelf {
         // GStreamer moves rows as wide as the first plane's when it downloads or copies, which cuts
         // off the chroma of an odd width. Let it believe that pixels fill the stride.
         let mut widened = info;
-        widened.width = info.stride[0] / surface.picture.info.comp_pstride(0).max(1);
+        widened.width = info.stride[0] / surface.video.info.comp_pstride(0).max(1);
 
-        let wrapper = Wrapper { key, shelf: Arc::downgrade(self), claim: Mutex::default() };
+        let wrapper = Wrapper { key, cache: Arc::downgrade(self), claim: Mutex::default() };
         // SAFETY: the arguments are valid, the memory owns the box from here on, and nobody else
         // has the memory yet.
         unsafe {
@@ -140,15 +140,15 @@ unsafe extern "C" fn dispose(memory: *mut gst::ffi::GstMiniObject) -> gboolean {
     // SAFETY: this hook is set only on our wrappers.
     let wrapper = unsafe { wrapper_of(memory.cast()) };
     let claim = wrapper.claim.lock().unwrap().take();
-    let Some(shelf) = wrapper.shelf.upgrade().filter(|_| claim.is_some()) else {
+    let Some(cache) = wrapper.cache.upgrade().filter(|_| claim.is_some()) else {
         return glib::ffi::GTRUE;
     };
-    let mut idle = shelf.0.lock().unwrap();
+    let mut idle = cache.0.lock().unwrap();
     // SAFETY: a dispose hook may take a new reference.
     idle.push((wrapper.key, unsafe { from_glib_none(memory.cast::<gst::ffi::GstMemory>()) }));
-    let evicted = (idle.len() > Shelf::MOST).then(|| idle.remove(0));
+    let evicted = (idle.len() > WrapperCache::MOST).then(|| idle.remove(0));
     drop(idle);
     // The claim goes last, so that the next frame in this region finds the wrapper.
-    drop((evicted, shelf, claim));
+    drop((evicted, cache, claim));
     glib::ffi::GFALSE
 }

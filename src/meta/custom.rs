@@ -9,7 +9,7 @@ use glib::ffi::{gboolean, gpointer};
 use gst::ffi::{GstMeta, GstMetaInfo, GstStructure};
 
 use super::fields::Fields;
-use super::{AnyMeta, LeftBehind, RESERVED, value};
+use super::{AnyMeta, LeftBehind, SCHEMAS, value};
 use crate::runtime::{functions, meta_info};
 
 /// Each registered name makes two GTypes, which are never freed.
@@ -43,7 +43,7 @@ pub fn structure_of<'a>(meta: &'a AnyMeta) -> Option<&'a gst::StructureRef> {
 }
 
 pub fn collect(name: &str, structure: &gst::StructureRef, left_behind: LeftBehind) -> Option<Meta> {
-    (!RESERVED.contains(&name)).then(|| Meta {
+    SCHEMAS.iter().all(|(reserved, ..)| *reserved != name).then(|| Meta {
         name: name.into(),
         fields: value::collect_fields(structure, name, left_behind),
     })

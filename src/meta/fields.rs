@@ -60,15 +60,6 @@ impl<'a> FromPlain<'a> for gst::Fraction {
     }
 }
 
-/// A coordinate. Models give them as floats, which are rounded.
-pub struct Pixels(pub i64);
-
-impl<'a> FromPlain<'a> for Pixels {
-    fn from_plain(value: &'a Value) -> Option<Self> {
-        f64::from_plain(value).filter(|float| float.is_finite()).map(|at| Self(at.round() as i64))
-    }
-}
-
 /// The fields of a meta or a map. Every getter gives `None` for a value that does not fit.
 #[derive(Clone, Copy, Default)]
 pub struct Fields<'a>(pub &'a [(String, Value)]);
@@ -76,6 +67,22 @@ pub struct Fields<'a>(pub &'a [(String, Value)]);
 impl<'a> Fields<'a> {
     pub fn of(meta: &'a Meta) -> Self {
         Self(&meta.fields)
+    }
+
+    /// Names each field that the schema does not know, and fails if one that it needs is absent.
+    pub fn check(self, schema: (&str, &str, &str), left_behind: super::LeftBehind) -> Option<()> {
+        let (owner, needed, optional) = schema;
+        if let Some(name) = needed.split_whitespace().find(|name| self.raw(name).is_none()) {
+            left_behind(&format!("{owner} without the field {name}"));
+            return None;
+        }
+        let known = needed.split(' ').chain(optional.split(' '));
+        for (name, _) in
+            self.0.iter().filter(|it| known.clone().all(|name| name != "*" && name != it.0))
+        {
+            left_behind(&format!("{owner}.{name:.64}"));
+        }
+        Some(())
     }
 
     /// The field as it came, unless it is absent or null.
@@ -98,7 +105,9 @@ impl<'a> Fields<'a> {
 
     /// `x`, `y`, `width` and `height`. The size is not negative, and every edge fits a `gint`.
     pub fn rectangle(self) -> Option<[i32; 4]> {
-        let pixels = |name| i32::try_from(self.required::<Pixels>(name)?.0).ok();
+        // Models give coordinates as floats.
+        let finite = |name| self.required::<f64>(name).filter(|at| at.is_finite());
+        let pixels = |name| i32::try_from(finite(name)?.round() as i64).ok();
         let [x, y, width, height] =
             [pixels("x")?, pixels("y")?, pixels("width")?, pixels("height")?];
         x.checked_add(width).and(y.checked_add(height))?;

@@ -30,6 +30,10 @@ unsafe fn info_of(meta: *mut Layout) -> Option<*mut *mut GstStructure> {
     unsafe { ((*(*meta).meta.info).size >= size_of::<Layout>()).then(|| &raw mut (*meta).info) }
 }
 
+pub fn is_for_peers(meta: &gst::ReferenceTimestampMeta) -> bool {
+    meta.reference().structure(0).is_none_or(|it| it.name() != super::LATENCY_REFERENCE)
+}
+
 pub fn collect(meta: &gst::MetaRef<gst::ReferenceTimestampMeta>, left_behind: LeftBehind) -> Meta {
     let raw = meta.as_ptr().cast::<Layout>().cast_mut();
     // SAFETY: the meta is borrowed for this call, and only read. Its `info` is null or a structure.

@@ -8,6 +8,9 @@ use super::{LeftBehind, NAMES, value};
 
 pub const NAME: &str = "region-of-interest";
 
+const OWN_FIELDS: [&str; 8] = ["type", "id", "parent_id", "x", "y", "width", "height", "params"];
+const DETECTION: &str = "detection";
+
 /// Adding a parameter walks the list of those before it.
 const MAX_PARAMS: usize = 256;
 
@@ -50,11 +53,21 @@ pub fn collect(meta: &gst::MetaRef<VideoRegionOfInterestMeta>, left_behind: Left
 
 pub fn apply(meta: &Meta, buffer: &mut gst::BufferRef, left_behind: LeftBehind) -> Option<()> {
     let fields = Fields::of(meta);
-    let type_ = fields.or("type", "")?;
+    let type_field = if fields.raw("type").is_some() { "type" } else { "label" };
+    let label = fields.or(type_field, "")?;
     let (id, parent_id) = (fields.optional("id")?, fields.optional("parent_id")?);
     let params = fields.or("params", Fields::default())?;
     let [x, y, width, height] = fields.rectangle()?;
-    NAMES.intern(type_)?;
+
+    // Any other field, such as a confidence, joins the `detection` parameter. So does a label that
+    // cannot be interned, under names that must not depend on the allowance.
+    let type_ = NAMES.intern(label).map_or("", |_| label);
+    let _ = [DETECTION, "label"].map(glib::Quark::from_str);
+    let is_own = |name: &str| name == type_field || OWN_FIELDS.contains(&name);
+    let mut others = Vec::from_iter(meta.fields.iter().filter(|it| !is_own(&it.0)).cloned());
+    others.extend((type_ != label).then(|| ("label".into(), label.into())));
+    let needs_param = !others.is_empty() && params.raw(DETECTION).is_none();
+    let added = needs_param.then(|| (DETECTION.into(), Value::Map(Vec::new())));
 
     // The meta cannot express the part of a box that lies above or left of the picture.
     let [left, top, right, bottom] =
@@ -67,11 +80,15 @@ pub fn apply(meta: &Meta, buffer: &mut gst::BufferRef, left_behind: LeftBehind) 
     if let Some(parent_id) = parent_id {
         region.set_parent_id(parent_id);
     }
-    for (index, (name, param)) in params.0.iter().enumerate() {
+    for (index, (name, param)) in added.iter().chain(params.0).enumerate() {
         let param = Fields::from_plain(param).filter(|_| index < MAX_PARAMS);
         match param.and_then(|param| Some((param, NAMES.structure(name)?))) {
             Some((param, mut structure)) => {
                 value::apply_fields(param, &mut structure, NAME, left_behind);
+                if name == DETECTION {
+                    value::apply_fields(Fields(&others), &mut structure, NAME, left_behind);
+                    others.clear();
+                }
                 region.add_param(structure);
             }
             None => left_behind(&format!("{NAME}.params")),

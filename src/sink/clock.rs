@@ -1,82 +1,133 @@
 //! Placing a buffer's times on the clock that all processes share.
+//!
+//! This is the publisher's half of the rule for live time, which `source::timeline` states.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use cudaipc::Timing;
+use cudaipc::unstable::Lateness;
 use gst::ClockTime;
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 
-use super::waits::is_only_sink;
+use super::waits::is_paused;
+use crate::pipeline;
+use crate::source::timeline::{MOST_LATENESS, read_clocks};
 
-/// How much later than the pipeline's latency a frame may be, and keep its place in time.
-const LATENESS: Duration = Duration::from_millis(10);
+/// How long a stream may be later than [`MOST_LATENESS`] before it is taken not to be catching up.
+const CATCHING_UP: Duration = Duration::from_secs(1);
 
-/// The times and flags of a buffer that is being rendered.
-pub fn timing(sink: &gst_base::BaseSink, buffer: &gst::BufferRef) -> Timing {
-    let latency = latency(sink);
-    let offset = |offset| (offset != gst::ffi::GST_BUFFER_OFFSET_NONE).then_some(offset);
-    Timing {
-        pts: buffer.pts().map(ClockTime::nseconds),
-        dts: buffer.dts().map(ClockTime::nseconds),
-        duration: buffer.duration().map(ClockTime::nseconds),
-        offset: offset(buffer.offset()),
-        offset_end: offset(buffer.offset_end()),
-        origin: buffer.pts().and_then(|pts| origin(sink, pts)),
-        latency,
-        flags: buffer.flags().bits() | buffer.video_flags().bits(),
+#[derive(Default)]
+pub struct Clock {
+    delays: Mutex<Delays>,
+    /// What [`live_latency`] said, until the pipeline's latency is next configured.
+    upstream: Mutex<Option<Option<Duration>>>,
+}
+
+#[derive(Default)]
+struct Delays {
+    lateness: Lateness,
+    /// By how much origins are moved, since the stream has fallen behind the clock for good.
+    slip: Duration,
+    /// A stream that was late from its start has nothing to catch up with.
+    was_on_time: bool,
+    /// Since when each frame has been later than the slip allows.
+    late_since: Option<Duration>,
+}
+
+impl Clock {
+    /// The times and flags of a buffer that is being rendered. One that `is_media` is due at its
+    /// decoding time.
+    pub fn timing(
+        &self,
+        sink: &gst_base::BaseSink,
+        buffer: &gst::BufferRef,
+        is_media: bool,
+    ) -> Timing {
+        let (now, latency) = (cudaipc::now(), configured_latency(sink));
+        let due = if is_media { buffer.dts_or_pts() } else { buffer.pts() };
+        let origin = due.and_then(|due| self.origin(sink, due));
+        let late = now.saturating_sub(origin.unwrap_or(now) + latency);
+        let most = MOST_LATENESS
+            + if sink.is_sync() { Duration::ZERO } else { self.upstream(sink).unwrap_or_default() };
+        let reordering = buffer.pts().zip(due).map(|(pts, due)| pts.saturating_sub(due));
+        let offset = |offset| (offset != gst::ffi::GST_BUFFER_OFFSET_NONE).then_some(offset);
+        Timing {
+            pts: buffer.pts().map(ClockTime::nseconds),
+            dts: buffer.dts().map(ClockTime::nseconds),
+            duration: buffer.duration().map(ClockTime::nseconds),
+            offset: offset(buffer.offset()),
+            offset_end: offset(buffer.offset_end()),
+            origin: origin.map(|it| it + reordering.unwrap_or_default().into()),
+            latency: latency + self.delays.lock().unwrap().lateness.cover(late.min(most), now),
+            flags: buffer.flags().bits() | buffer.video_flags().bits(),
+        }
+    }
+
+    /// The moment that a timestamp stands for. That is its running time, as long as the stream keeps
+    /// to the clock or catches up with it. Otherwise it is the nearest moment at which such a stream
+    /// could be.
+    pub fn origin(&self, sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
+        let latency =
+            if sink.is_sync() { Some(configured_latency(sink)) } else { self.upstream(sink) };
+        let (age, now) = age(sink, timestamp)?;
+        let Some(latency) = latency else { return Some(now) };
+        let delays = &mut *self.delays.lock().unwrap();
+        let excess = age.saturating_sub(latency + MOST_LATENESS);
+        if excess <= delays.slip {
+            (delays.late_since, delays.slip) = (None, delays.slip.min(age.saturating_sub(latency)));
+        } else if !delays.was_on_time || *delays.late_since.get_or_insert(now) + CATCHING_UP <= now
+        {
+            delays.slip = excess;
+        }
+        delays.was_on_time |= excess.is_zero();
+        Some(now.saturating_sub(age - delays.slip))
+    }
+
+    pub fn note_latency_event(&self) {
+        *self.upstream.lock().unwrap() = None;
+    }
+
+    fn upstream(&self, sink: &gst_base::BaseSink) -> Option<Duration> {
+        let known = *self.upstream.lock().unwrap();
+        known.unwrap_or_else(|| {
+            let latency = live_latency(sink);
+            *self.upstream.lock().unwrap().insert(latency)
+        })
     }
 }
 
-fn latency(sink: &gst_base::BaseSink) -> Duration {
+fn configured_latency(sink: &gst_base::BaseSink) -> Duration {
     if sink.is_sync() { sink.latency().into() } else { Duration::ZERO }
 }
 
-/// The moment that a timestamp stands for. That is its running time, as long as the pipeline keeps
-/// to its clock. When it runs ahead or has fallen behind, the present has to do.
-pub fn origin(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
-    let age = Duration::from_nanos(age(sink, timestamp)?);
-    Some(cudaipc::now().saturating_sub(age.min(latency(sink) + LATENESS)))
+/// The latency of the elements upstream, if they are live.
+fn live_latency(sink: &gst_base::BaseSink) -> Option<Duration> {
+    let mut query = gst::query::Latency::new();
+    (sink.sink_pad().peer_query(&mut query) && query.result().0).then(|| query.result().1.into())
 }
 
-/// The nanoseconds since a timestamp was due.
-fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<u64> {
-    let due = sink.segment().downcast_ref::<ClockTime>()?.to_running_time(timestamp)?;
-    let due = due.nseconds().saturating_add_signed(sink.ts_offset());
-    Some(sink.current_running_time()?.nseconds().saturating_sub(due))
+/// The time since a timestamp was due, and the machine's time now.
+fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<(Duration, Duration)> {
+    let due = sink.segment().downcast_ref::<ClockTime>()?.to_running_time_full(timestamp)?;
+    let due = i64::try_from(due).ok()?.saturating_add(sink.ts_offset());
+    let (running, now) = read_clocks(sink.upcast_ref()).filter(|_| !is_paused(sink))?;
+    Some((
+        Duration::from_nanos(running.nseconds().saturating_add_signed(due.saturating_neg())),
+        now,
+    ))
 }
 
-/// The time that a stream which is not live has lost by waiting for its first subscribers. Without
-/// making up for it, the sink would send that much of the stream in one burst. Beside other
-/// sinks it does, since it would otherwise fall out of step with them for good.
-pub struct Delay {
-    is_due: bool,
-    /// What has been added to the sink's `ts-offset`.
-    added: i64,
-}
-
-impl Delay {
-    pub fn new(waits: bool) -> Self {
-        Self { is_due: waits, added: 0 }
-    }
-
-    /// Has the stream go on from now, if `buffer` is the first after the wait, and tells whether it is.
-    pub fn make_up(&mut self, sink: &gst_base::BaseSink, buffer: &gst::BufferRef) -> bool {
-        if !std::mem::take(&mut self.is_due) {
-            return false;
-        }
-        let mut query = gst::query::Latency::new();
-        let is_live = sink.sink_pad().peer_query(&mut query) && query.result().0;
-        if !is_live && is_only_sink(sink.upcast_ref()) {
-            self.added = buffer.pts().and_then(|pts| age(sink, pts)).unwrap_or(0) as i64;
-            sink.set_ts_offset(sink.ts_offset().saturating_add(self.added));
-        }
-        true
-    }
-
-    /// For when the running time starts again.
-    pub fn end(&mut self, sink: &gst_base::BaseSink) {
-        sink.set_ts_offset(sink.ts_offset().saturating_sub(std::mem::take(&mut self.added)));
+/// Has a stream that is not live go on from now, after a wait for its first subscribers. The sink
+/// would otherwise send that much of the stream in one burst. Beside other sinks it does, since
+/// they have kept to the clock meanwhile.
+pub fn make_up_for_wait(sink: &gst_base::BaseSink, first: &gst::BufferRef) {
+    if live_latency(sink).is_none()
+        && pipeline::is_only(sink.upcast_ref(), gst::ElementFlags::SINK)
+        && let Some((age, _)) = first.pts().and_then(|pts| age(sink, pts))
+    {
+        pipeline::move_base_time(sink.upcast_ref(), age.as_nanos() as i64);
     }
 }

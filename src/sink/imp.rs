@@ -1,45 +1,39 @@
-//! The sink's life cycle and its streaming thread.
+//! The sink as GStreamer sees it.
+//!
+//! Lock order: the pad's stream lock, the base class's preroll lock, [`Run`]'s `stream`, and then any
+//! one of the others, under which nothing calls out of the plugin. Only a holder of the stream lock
+//! takes `stream`, so a wait may keep it while it releases the preroll lock. No query takes either.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
-use cudaipc::{Publisher, PublisherOptions, PublisherStats};
+use cudaipc::{PublisherStatus, StreamState};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
 
-use super::clock::{self, Delay};
-use super::intake::Intake;
-use super::negotiation::{Negotiation, Restriction};
-use super::settings::Settings;
-use super::waits::{self, Waits, is_only_sink};
+use super::batch::Batch;
+use super::negotiation::Restriction;
+use super::run::Run;
+use super::settings::{PROPERTIES, Settings};
+use super::waits::{PrerollLock, is_paused, target_state};
 use super::{CAT, report};
-use crate::bus::{Error, LeftBehind, Result};
-use crate::caps::{self, Picture};
-use crate::events::{self, Crossing};
-use crate::memory::context::{Contexts, chosen_device};
-use crate::meta;
-
-/// What the streaming thread keeps. The lock on it is never held while waiting for subscribers.
-struct State {
-    picture: Option<Picture>,
-    intake: Intake,
-    negotiation: Negotiation,
-    /// The subscribers that the first frame still waits for.
-    awaited: usize,
-    delay: Delay,
-}
+use crate::bus::{self, Result};
+use crate::enums::Media;
+use crate::memory::context::Contexts;
+use crate::{caps, pipeline};
 
 #[derive(Default)]
 pub struct CudaIpcSink {
     settings: Mutex<Settings>,
-    publisher: Mutex<Option<Arc<Publisher>>>,
-    state: Mutex<Option<State>>,
-    /// The figures of the last run, for after it has stopped.
-    last_stats: Mutex<PublisherStats>,
-    left_behind: Mutex<LeftBehind>,
-    waits: Waits,
-    restriction: Restriction,
+    /// There is one while the sink is PAUSED or PLAYING.
+    run: Mutex<Option<Arc<Run>>>,
+    /// In its place if the address has `%u`.
+    batch: Mutex<Option<Arc<Batch>>>,
+    /// The statistics of the last run, for after it has stopped.
+    last_status: Mutex<PublisherStatus>,
+    /// Keeps an older look at the state from overwriting a newer one.
+    noting_pause: Mutex<()>,
     contexts: Contexts,
 }
 
@@ -48,217 +42,119 @@ impl ObjectSubclass for CudaIpcSink {
     const NAME: &str = "GstRsCudaIpcSink";
     type Type = super::CudaIpcSink;
     type ParentType = gst_base::BaseSink;
+
+    fn class_init(class: &mut Self::Class) {
+        class.upcast_ref_mut::<gst::Element>().as_mut().set_state = Some(set_state);
+    }
+}
+
+/// A sink that waits for a buffer may be paused with no call of `change_state`.
+unsafe extern "C" fn set_state(
+    element: *mut gst::ffi::GstElement,
+    state: gst::ffi::GstState,
+) -> gst::ffi::GstStateChangeReturn {
+    let class = glib::Class::<gst_base::BaseSink>::from_type(gst_base::BaseSink::static_type());
+    let parent = class.and_then(|it| it.as_ref().parent_class.set_state).expect("it has one");
+    // SAFETY: GStreamer calls this for one of our sinks, which its caller keeps alive.
+    unsafe {
+        // A reference of our own would sink a floating element.
+        let sink = (*element.cast::<<CudaIpcSink as ObjectSubclass>::Instance>()).imp();
+        let outcome = parent(element, state);
+        sink.note_pause();
+        outcome
+    }
 }
 
 impl CudaIpcSink {
-    fn publisher(&self) -> Result<Arc<Publisher>> {
-        Ok(self.publisher.lock().unwrap().clone().ok_or(gst::FlowError::Flushing)?)
+    fn run(&self) -> Option<Arc<Run>> {
+        self.run.lock().unwrap().clone()
     }
 
-    fn with_state<T>(&self, action: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        action(self.state.lock().unwrap().as_mut().ok_or(gst::FlowError::Flushing)?)
+    fn batch(&self) -> Option<Arc<Batch>> {
+        self.batch.lock().unwrap().clone()
+    }
+
+    /// The run, or one for each source of the batches.
+    fn runs(&self) -> Vec<Arc<Run>> {
+        self.batch().map_or_else(|| Vec::from_iter(self.run()), |batch| batch.runs())
+    }
+
+    /// The statistics that `each` gives of a run, for the whole sink, unless that is stopped.
+    fn status(&self, each: impl Fn(&Run) -> PublisherStatus) -> Option<PublisherStatus> {
+        self.batch().map(|batch| batch.status(&each)).or_else(|| self.run().map(|run| each(&run)))
     }
 
     fn open(&self) -> Result<()> {
-        let settings = self.settings.lock().unwrap().clone();
-        let needs_gpu = settings.ipc_mode.kind().is_some_and(|kind| kind.is_on_gpu());
-        chosen_device(if needs_gpu { settings.device_id.max(0) } else { settings.device_id })?;
-        let options = PublisherOptions {
-            delivery: settings.delivery.into(),
-            stall_timeout: settings.stall_timeout(),
-            access: settings.access(),
-            negotiates: true,
-            on_notice: Some(report::listener(&self.obj())),
-        };
-        // Held meanwhile, so that the handler of the very first notice finds the publisher.
-        let mut publisher = self.publisher.lock().unwrap();
-        *publisher = Some(Arc::new(Publisher::bind(&settings.address.parse()?, options)?));
-        drop(publisher);
+        let (sink, address) = (self.obj(), self.obj().property::<String>("address"));
+        if let Some(batch) = Batch::at(&address)? {
+            *self.batch.lock().unwrap() = Some(Arc::new(batch));
+            return Ok(());
+        }
+        let keep = |run| *self.run.lock().unwrap() = Some(run);
+        Run::open(&sink, &address, sink.property("renegotiate"), keep).map(drop)
+    }
 
-        *self.state.lock().unwrap() = Some(State {
-            picture: None,
-            negotiation: Negotiation::new(self.restriction.clone(), settings.renegotiate),
-            awaited: settings.wait_for_subscribers as usize,
-            delay: Delay::new(settings.wait_for_subscribers > 0),
-            intake: Intake::new(self.obj().upcast_ref(), settings),
-        });
-        Ok(())
+    /// Does something for the stream, and posts its error.
+    fn with_run(&self, action: impl FnOnce(&Run) -> Result<()>) -> Result<(), gst::FlowError> {
+        action(&*self.run().ok_or(gst::FlowError::Flushing)?).map_err(|it| it.post(&*self.obj()))
     }
 
     fn close(&self) {
-        let publisher = self.publisher.lock().unwrap().take();
-        if let Some(publisher) = publisher {
-            *self.last_stats.lock().unwrap() =
-                PublisherStats { subscribers: Vec::new(), ..publisher.stats() };
+        let Some(mut status) = self.status(Run::close) else { return };
+        (status.stats.subscribers, status.former_subscribers) = Default::default();
+        status.frame_age = None;
+        if !matches!(status.state, StreamState::Failed(_)) {
+            status.state = StreamState::Ended;
         }
-        let state = self.state.lock().unwrap().take();
-        state.into_iter().for_each(|mut state| state.delay.end(self.obj().upcast_ref()));
+        *self.last_status.lock().unwrap() = status;
+        *self.run.lock().unwrap() = None;
+        *self.batch.lock().unwrap() = None;
     }
 
-    /// Only for `render`, and serialized events other than a flush.
-    fn across_pauses(&self, wait: impl FnMut() -> Result<()>) -> Result<()> {
-        // SAFETY: the base class holds the preroll lock for those.
-        unsafe { self.waits.across_pauses(self.obj().upcast_ref(), wait) }
+    fn takes_any(&self) -> bool {
+        self.obj().property::<Media>("media") == Media::Any
+    }
+
+    fn accepts(&self, caps: &gst::CapsRef) -> bool {
+        if !caps::is_other_media(caps) {
+            return caps.is_subset(&caps::available());
+        } else if let Some(run) = self.run().filter(|_| !self.takes_any()) {
+            let name = caps.structure(0).map_or("nothing", |it| it.name().as_str());
+            let text = format!("the sink is offered {name}, which it takes only with media=any");
+            run.warn_once(self.obj().upcast_ref(), &text);
+        }
+        self.takes_any()
+    }
+
+    /// Tells observers whether the sink is paused. One that still waits for its first buffer is not.
+    fn note_pause(&self) {
+        let (runs, sink) = (self.runs(), self.obj());
+        let top = pipeline::top_level(sink.upcast_ref());
+        let _noting = self.noting_pause.lock().unwrap();
+        let is_resuming =
+            top.as_ref().is_some_and(|it| target_state(it.upcast_ref()) == gst::State::Playing);
+        let has_started = sink.current_state() >= gst::State::Paused;
+        let paused = has_started && is_paused(sink.upcast_ref()) && !is_resuming;
+        runs.iter().for_each(|run| run.publisher.set_paused(paused));
     }
 
     fn interrupt(&self) {
-        self.publisher().iter().for_each(|publisher| self.waits.interrupt(publisher));
-    }
-
-    fn await_subscribers(&self, publisher: &Publisher) -> Result<()> {
-        let awaited = self.with_state(|state| Ok(state.awaited))?;
-        if awaited > 0 {
-            gst::info!(CAT, imp = self, "waiting for {awaited} subscribers");
-            publisher.wait_for_subscribers(awaited, None)?;
-            self.with_state(|state| {
-                state.awaited = 0;
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Waits for the first subscribers before upstream chooses its caps, so that even the first
-    /// frame can be made as they want it. Beside other sinks that wait is left to the first buffer:
-    /// behind a `tee`, they could not preroll until it had ended.
-    fn before_first_caps(&self, caps: Option<gst::Caps>) -> Result<()> {
-        let (publisher, pad) = (self.publisher()?, self.obj().sink_pad().clone());
-        if self.with_state(|state| Ok(state.picture.is_some()))? {
-            return Ok(());
-        }
-        if self.with_state(|state| Ok(state.awaited))? > 0 && is_only_sink(self.obj().upcast_ref())
-        {
-            let wait = || self.await_subscribers(&publisher);
-            self.waits.before_preroll(self.obj().upcast_ref(), wait)?;
-        }
-        self.with_state(|state| {
-            match caps {
-                Some(caps) => state.negotiation.review(&publisher, &pad, &caps),
-                None => state.negotiation.suggest(&publisher),
-            }
-            Ok(())
-        })
-    }
-
-    fn publish(&self, buffer: &gst::Buffer) -> Result<()> {
-        let (sink, publisher) = (self.obj(), self.publisher()?);
-        publisher.herald();
-        self.await_subscribers(&publisher)?;
-        // `Publisher::publish` would wait too, but only after the frame had been copied and timed.
-        publisher.wait_for_room(None)?;
-        if self.with_state(|state| Ok(state.delay.make_up(sink.upcast_ref(), buffer)))? {
-            // The pipeline may have asked while upstream had no caps, and so no answer.
-            let _ = sink.post_message(gst::message::Latency::builder().src(&*sink).build());
-        }
-        let frame = self.with_state(|state| {
-            let picture = state.picture.as_mut().ok_or(gst::FlowError::NotNegotiated)?;
-            state.negotiation.review(&publisher, sink.sink_pad(), &picture.caps);
-            state.intake.take(&publisher, buffer, picture)
-        })?;
-        let metas = meta::collect(buffer, &mut |name| self.leave_behind(name));
-        publisher.publish(
-            frame.with_timing(clock::timing(sink.upcast_ref(), buffer)).with_metas(metas),
-        )?;
-        Ok(())
-    }
-
-    fn leave_behind(&self, name: &str) {
-        self.left_behind.lock().unwrap().note(&*self.obj(), name);
-    }
-
-    fn forward(&self, mut crossing: Crossing, is_serialized: bool) -> Result<()> {
-        let (sink, publisher) = (self.obj(), self.publisher()?);
-        match &mut crossing {
-            Crossing::StreamStart { .. } => publisher.restart(|key| key == events::STREAM_TAGS_KEY),
-            Crossing::Segment(_) => publisher.restart(|_| false),
-            Crossing::Gap { start, origin, .. } => {
-                *origin = clock::origin(sink.upcast_ref(), *start)
-            }
-            Crossing::Flush { resets_time } => {
-                publisher.restart(|key| key == events::SEGMENT_KEY);
-                if *resets_time {
-                    self.with_state(|state| {
-                        state.delay.end(sink.upcast_ref());
-                        Ok(())
-                    })?;
-                }
-            }
-            Crossing::Tags(_) | Crossing::Custom(..) => {}
-        }
-        let Some(event) = crossing.to_core() else {
-            self.leave_behind(&crossing.describe());
-            return Ok(());
-        };
-        let send = || Ok(publisher.send_event(event.clone())?);
-        let outcome = match crossing {
-            // This thread is seeking, and does not hold the preroll lock.
-            Crossing::Flush { .. } => publisher.send_event_now(event).map_err(Error::from),
-            _ if is_serialized => self.across_pauses(send),
-            _ => self.waits.once(sink.upcast_ref(), send),
-        };
-        match outcome {
-            Err(Error::Core(cudaipc::Error::Invalid(_))) => self.leave_behind(&crossing.describe()),
-            outcome => outcome?,
-        }
-        Ok(())
-    }
-
-    fn finish(&self) -> Result<()> {
-        let publisher = self.publisher()?;
-        // SAFETY: the base class holds the preroll lock for EOS.
-        unsafe { waits::preroll(self.obj().upcast_ref()) }?;
-        self.across_pauses(|| {
-            self.await_subscribers(&publisher)?;
-            Ok(publisher.finish(None)?)
-        })
-    }
-
-    fn propose(&self, query: &mut gst::query::Allocation) -> Result<()> {
-        let (Some(caps), needs_pool) = query.get_owned() else {
-            return Err(gst::FlowError::NotNegotiated.into());
-        };
-        let picture = Picture::from_caps(&caps)?;
-        let pad = self.obj().sink_pad().clone();
-        let propose =
-            || self.with_state(|state| state.intake.propose(&picture, &self.contexts, &pad));
-        if let Some(pool) = needs_pool.then(propose).transpose()?.flatten() {
-            let size = pool.config().params().map_or(0, |(_, size, ..)| size);
-            query.add_allocation_pool(Some(&pool), size, 0, 0);
-        }
-        query.add_allocation_meta::<gst_video::VideoMeta>(None);
-        Ok(())
-    }
-
-    /// Posts an error, for the virtual functions that can only log one.
-    fn loggable(&self, error: Error) -> gst::LoggableError {
-        gst::loggable_error!(CAT, "{}", error.post(&*self.obj()))
+        self.runs().iter().for_each(|run| run.publisher.set_interrupted(true));
     }
 }
 
 impl ObjectImpl for CudaIpcSink {
     fn constructed(&self) {
         self.parent_constructed();
-        let sink = self.obj();
         // Neither keep a frame from its pool, nor hold one back for work that we do not do.
-        sink.set_enable_last_sample(false);
-        sink.set_processing_deadline(gst::ClockTime::ZERO);
-        waits::tell_flushes_from_errors(sink.upcast_ref());
-        sink.sink_pad().add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, info| {
-            let caps = match info.event().map(|event| event.view()) {
-                Some(gst::EventView::StreamStart(_)) => None,
-                Some(gst::EventView::Caps(event)) => Some(event.caps_owned()),
-                _ => return gst::PadProbeReturn::Ok,
-            };
-            if let Some(sink) = pad.parent().and_downcast::<super::CudaIpcSink>() {
-                // If this wait is interrupted, the first buffer takes it up again.
-                let _ = sink.imp().before_first_caps(caps);
-            }
-            gst::PadProbeReturn::Ok
-        });
+        self.obj().set_enable_last_sample(false);
+        // GStreamer has that property from 1.16.
+        if self.obj().find_property("processing-deadline").is_some() {
+            self.obj().set_property("processing-deadline", 0u64);
+        }
     }
 
     fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(Settings::properties);
         &PROPERTIES
     }
 
@@ -267,20 +163,32 @@ impl ObjectImpl for CudaIpcSink {
         &SIGNALS
     }
 
-    fn set_property(&self, _: usize, value: &glib::Value, property: &glib::ParamSpec) {
-        self.settings.lock().unwrap().set(property.name(), value);
+    fn set_property(&self, id: usize, value: &glib::Value, property: &glib::ParamSpec) {
+        let is_change = self.property(id, property).compare(value).is_none_or(|it| it.is_ne());
+        self.settings.lock().unwrap().set(property, value);
+        if let Ok(media) = value.get() {
+            caps::set_media(self.obj().sink_pad(), media);
+        }
+        if is_change && (self.run().is_some() || self.batch().is_some()) {
+            let text = "has no effect until the sink is set to READY and started again";
+            bus::warn(&*self.obj(), format_args!("the new value of {} {text}", property.name()));
+        }
     }
 
     fn property(&self, _: usize, property: &glib::ParamSpec) -> glib::Value {
         match property.name() {
-            "num-subscribers" => {
-                self.publisher().map_or(0, |it| it.subscriber_count() as u32).into()
-            }
+            "num-subscribers" => self
+                .runs()
+                .iter()
+                .map(|it| it.publisher.subscriber_count() as u32)
+                .sum::<u32>()
+                .into(),
             "stats" => {
-                let last = |_| self.last_stats.lock().unwrap().clone();
-                report::stats(&self.publisher().map_or_else(last, |it| it.stats())).into()
+                let status = self.status(|run| run.publisher.status());
+                report::stats(&status.unwrap_or_else(|| self.last_status.lock().unwrap().clone()))
+                    .into()
             }
-            name => self.settings.lock().unwrap().get(name),
+            _ => self.settings.lock().unwrap().get(property),
         }
     }
 }
@@ -302,7 +210,7 @@ impl ElementImpl for CudaIpcSink {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> =
-            LazyLock::new(|| [caps::pad_template("sink", gst::PadDirection::Sink)]);
+            LazyLock::new(|| [caps::pad_template("sink", gst::PadDirection::Sink, Media::Video)]);
         &*TEMPLATES
     }
 
@@ -312,21 +220,46 @@ impl ElementImpl for CudaIpcSink {
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
         use gst::StateChange::{PausedToPlaying, PausedToReady, ReadyToPaused};
 
+        gst::debug!(CAT, imp = self, "changing state: {change}");
         // Each run has a publisher of its own. `start` and `stop` would come only to and from NULL.
         if change == ReadyToPaused {
-            self.open().map_err(|error| {
-                self.post_error_message(error.into_message());
-                gst::StateChangeError
-            })?;
+            self.close();
+            if let Err(error) = self.open() {
+                let _ = error.post(&*self.obj());
+                return Err(gst::StateChangeError);
+            }
         }
         let outcome = self.parent_change_state(change);
         match (change, outcome) {
+            // A sync handler, as in gst-launch, can stop the pipeline before we hear of the error.
+            // On the way to NULL, `stop` comes after every thread upstream has ended.
+            (PausedToReady, Ok(_))
+                if pipeline::top_level(self.obj().upcast_ref())
+                    .is_some_and(|it| target_state(it.upcast_ref()) == gst::State::Null) => {}
             (ReadyToPaused, Err(_)) | (PausedToReady, _) => self.close(),
             // After a very short spell of playing, the base class may let a wait begin while paused.
             (PausedToPlaying, Ok(gst::StateChangeSuccess::Async)) => self.interrupt(),
             _ => {}
         }
         outcome
+    }
+
+    fn send_event(&self, event: gst::Event) -> bool {
+        if event.type_() == gst::EventType::Latency {
+            self.runs().iter().for_each(|run| run.clock.note_latency_event());
+            // A sink that has had no buffer since its pause hears nothing else of the pause's end.
+            self.note_pause();
+        }
+        self.parent_send_event(event)
+    }
+
+    fn post_message(&self, message: gst::Message) -> bool {
+        if let gst::MessageView::Error(error) = message.view() {
+            self.runs().iter().for_each(|run| run.failure.note(error));
+        } else if message.type_() == gst::MessageType::StateChanged {
+            self.note_pause();
+        }
+        self.parent_post_message(message)
     }
 
     fn set_context(&self, context: &gst::Context) {
@@ -337,6 +270,7 @@ impl ElementImpl for CudaIpcSink {
 
 impl BaseSinkImpl for CudaIpcSink {
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        self.close();
         self.contexts.clear();
         Ok(())
     }
@@ -347,19 +281,22 @@ impl BaseSinkImpl for CudaIpcSink {
     }
 
     fn caps(&self, filter: Option<&gst::Caps>) -> Option<gst::Caps> {
-        Some(self.restriction.caps(filter))
-    }
-
-    fn set_caps(&self, caps: &gst::Caps) -> Result<(), gst::LoggableError> {
-        let set = |state: &mut State| Picture::from_caps(caps).map(|it| state.picture = Some(it));
-        self.with_state(set).map_err(|error| self.loggable(error))
+        let restriction = self.run().map(|run| run.restriction.clone()).unwrap_or_default();
+        let caps = restriction.caps(filter);
+        // Other media cannot be listed, so the answer is anything unless video is being restricted.
+        let takes_any = self.takes_any() && caps == Restriction::default().caps(filter);
+        Some(if takes_any { filter.cloned().unwrap_or_else(gst::Caps::new_any) } else { caps })
     }
 
     fn propose_allocation(
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        self.propose(query).map_err(|error| self.loggable(error))
+        if self.batch().is_some() {
+            return Ok(());
+        }
+        self.with_run(|run| run.propose(self.obj().upcast_ref(), &self.contexts, query))
+            .map_err(|flow| gst::loggable_error!(CAT, "cannot propose a pool: {flow}"))
     }
 
     fn query(&self, query: &mut gst::QueryRef) -> bool {
@@ -367,7 +304,7 @@ impl BaseSinkImpl for CudaIpcSink {
             gst::QueryViewMut::Context(query) => self.contexts.answer(query),
             // Frames in the old caps may still come after a subscriber has asked for others.
             gst::QueryViewMut::AcceptCaps(query) => {
-                query.set_result(query.caps().is_subset(&caps::available()));
+                query.set_result(self.accepts(query.caps()));
                 true
             }
             _ => BaseSinkImplExt::parent_query(self, query),
@@ -375,23 +312,45 @@ impl BaseSinkImpl for CudaIpcSink {
     }
 
     fn event(&self, event: gst::Event) -> bool {
-        let crossing = Crossing::from_gst(&event);
-        let is_serialized = event.is_serialized();
-        let forward = || crossing.map_or(Ok(()), |crossing| self.forward(crossing, is_serialized));
-        let outcome = match event.type_() {
-            gst::EventType::Eos => self.finish(),
-            // A gap is sent when it is due, which the base class waits for.
-            gst::EventType::Gap => {
-                return self.parent_event(event)
-                    && forward().map_err(|it| it.post(&*self.obj())).is_ok();
-            }
-            _ => forward(),
+        gst::debug!(CAT, imp = self, "handling {event:?}");
+        let (sink, is_eos) = (self.obj(), event.type_() == gst::EventType::Eos);
+        let forward = || {
+            let is_in_order = event.is_serialized() && event.type_() != gst::EventType::FlushStop;
+            // SAFETY: it is such an event.
+            let lock = is_in_order.then(|| unsafe { PrerollLock::held(sink.upcast_ref()) });
+            let post = |error: bus::Error| error.post(&*sink);
+            let outcome = match (self.batch(), &lock) {
+                (Some(batch), Some(lock)) => batch.event(lock, &event).map_err(post),
+                (Some(batch), None) => batch.event_now(sink.upcast_ref(), &event).map_err(post),
+                (None, Some(lock)) => self.with_run(|run| run.event(lock, &event)),
+                (None, None) => self.with_run(|run| run.event_now(sink.upcast_ref(), &event)),
+            };
+            // Upstream takes a refused event for an error, and learns of a flush from the pad.
+            outcome.is_ok() || (outcome == Err(gst::FlowError::Flushing) && !is_eos)
         };
-        outcome.map_err(|error| error.post(&*self.obj())).is_ok() && self.parent_event(event)
+        match event.type_() {
+            // A gap is sent when it is due, which the base class waits for.
+            gst::EventType::Gap => self.parent_event(event.clone()) && forward(),
+            _ => forward() && self.parent_event(event),
+        }
+    }
+
+    fn prepare(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
+        if is_paused(self.obj().upcast_ref()) && self.batch().is_none() {
+            self.with_run(|run| run.preroll(self.obj().upcast_ref(), buffer))?;
+        }
+        Ok(gst::FlowSuccess::Ok)
     }
 
     fn render(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
-        self.across_pauses(|| self.publish(buffer)).map_err(|error| error.post(&*self.obj()))?;
+        gst::log!(CAT, imp = self, "rendering {buffer:?}");
+        let sink = self.obj();
+        // SAFETY: this is for a buffer.
+        let lock = unsafe { PrerollLock::held(sink.upcast_ref()) };
+        match self.batch() {
+            Some(batch) => batch.render(&lock, buffer).map_err(|it| it.post(&*sink))?,
+            None => self.with_run(|run| run.render(&lock, buffer))?,
+        }
         Ok(gst::FlowSuccess::Ok)
     }
 }

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use cudaipc::cuda::{Context, Device, Stream};
-use cudaipc::{
-    Allocator, Exports, Layout, MemoryKind, Outgoing, Plane, Pool, Publisher, Region, View,
-};
+use cudaipc::unstable::surface::{Descriptor, Mappings};
+use cudaipc::unstable::{Exports, Supply};
+use cudaipc::{Layout, MemoryKind, Outgoing, Plane, Pointer, Publisher, Region, View};
 use glib::translate::{Borrowed, from_glib_borrow};
 use gst::prelude::*;
 
 use super::CAT;
-use super::settings::Settings;
+use super::batch::Part;
 use crate::bus::{self, CopyReason, Result};
-use crate::caps::{Feature, Picture};
-use crate::enums::IpcMode;
-use crate::memory::context::{Contexts, chosen_device};
-use crate::memory::gstcuda::{self, CudaContext, CudaMemory};
-use crate::memory::{mapped, nvmm, pool};
+use crate::caps::{Feature, VideoCaps};
+use crate::enums::{Delivery, IpcMode};
+use crate::memory::gstcuda::{CudaContext, CudaMemory};
+use crate::memory::{mapped, nvmm};
 
 const FOREIGN: CopyReason = CopyReason {
     name: "foreign-memory",
@@ -40,6 +39,16 @@ const UPLOAD: CopyReason = CopyReason {
     name: "upload",
     explanation: "the frames are in system memory, and ipc-mode asks for GPU memory. Set ipc-mode=auto",
 };
+const BATCH: CopyReason = CopyReason {
+    name: "batch",
+    explanation: "a frame on loan would keep its whole batch, and the muxer has only a few. To lend \
+                  frames, use nvstreamdemux and a sink for each stream",
+};
+const SURFACE_ARRAY: CopyReason = CopyReason {
+    name: "surface-array",
+    explanation: "Jetson's surface arrays can be reached only with NVIDIA's multimedia libraries, \
+                  so each is copied once into memory that any subscriber can map",
+};
 
 /// What DeepStream's pools have at the least, whatever their configuration says.
 const NVMM_SURFACES: u32 = 4;
@@ -58,15 +67,17 @@ struct Input {
 }
 
 pub struct Intake {
-    element: glib::WeakRef<gst::Element>,
-    settings: Settings,
-    /// The last one chosen, and the GPU context that it was chosen for.
-    allocator: Option<(Option<Context>, Allocator)>,
-    /// The context of the last CUDA buffer.
+    supply: Arc<Supply>,
+    mode: IpcMode,
+    delivery: Delivery,
+    allow_copy: bool,
+    /// The GPU that `cuda-device-id` names, until a frame has been compared with it.
+    expected_gpu: Option<u32>,
+    /// The contexts of the last CUDA buffer and of the last NVMM one.
     cuda: Option<CudaContext>,
-    /// For copies: the format that it is for, and the pool.
-    copies: Option<(Arc<cudaipc::Format>, Pool)>,
+    nvmm: Option<Context>,
     exports: Exports,
+    surfaces: Mappings,
     /// A version of the audience, and whether all in it open legacy handles.
     legacy_audience: Option<(u64, bool)>,
     /// The last buffer's pool, and the limit on its size.
@@ -74,149 +85,194 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(element: &gst::Element, settings: Settings) -> Self {
+    pub fn new(sink: &gst::Element, supply: Arc<Supply>) -> Self {
         Self {
-            element: element.downgrade(),
-            settings,
-            allocator: None,
+            supply,
+            mode: sink.property("ipc-mode"),
+            delivery: sink.property("delivery"),
+            allow_copy: sink.property("allow-copy"),
+            expected_gpu: sink.property::<i32>("cuda-device-id").try_into().ok(),
             cuda: None,
-            copies: None,
+            nvmm: None,
             exports: Exports::default(),
+            surfaces: Mappings::default(),
             legacy_audience: None,
             upstream_pool: None,
         }
     }
 
-    /// The allocator for frames that are in `context`, or in system memory.
-    fn allocator(&mut self, context: Option<&Context>) -> Result<Allocator> {
-        if let Some((chosen_for, allocator)) = &self.allocator
-            && chosen_for.as_ref() == context
-        {
-            return Ok(allocator.clone());
-        }
-        let allocator = match (self.settings.ipc_mode.kind(), context) {
-            (Some(MemoryKind::Host), _) | (None, None) => Allocator::host(),
-            (Some(kind), Some(context)) => Allocator::new(kind, context)?,
-            (Some(kind), None) => {
-                let device = chosen_device(self.settings.device_id.max(0))?.expect("it is not -1");
-                Allocator::new(kind, &Context::primary(device)?)?
-            }
-            (None, Some(context)) => self.choose(context)?,
-        };
-        self.allocator = Some((context.cloned(), allocator.clone()));
-        Ok(allocator)
+    /// Unmaps the surface arrays, since upstream may be about to replace them.
+    pub fn forget_surfaces(&mut self) {
+        self.surfaces = Mappings::default();
     }
 
-    fn choose(&self, context: &Context) -> Result<Allocator> {
-        let (allocator, passed_over) = Allocator::auto(context)?;
-        let kind = allocator.kind();
-        let causes: Vec<_> =
-            passed_over.iter().map(|(kind, cause)| format!("{kind}: {cause}")).collect();
-        match self.element.upgrade() {
-            Some(element) if !causes.is_empty() => bus::inform(
-                &element,
-                format_args!(
-                    "chose ipc-mode={kind}, since better ones do not work here ({})",
-                    causes.join("; ")
-                ),
-            ),
-            Some(element) => {
-                gst::info!(CAT, obj = element, "chose ipc-mode={kind}, the best there is")
-            }
-            None => {}
-        }
-        Ok(allocator)
-    }
-
-    /// A pool whose buffers need no copy, if there can be one for `picture`.
-    pub fn propose(
-        &mut self,
-        picture: &Picture,
-        contexts: &Contexts,
-        pad: &gst::Pad,
-    ) -> Result<Option<gst::BufferPool>> {
-        let context = match picture.feature {
-            Feature::Cuda if gstcuda::can_wrap() => {
-                Some(contexts.ensure(pad, chosen_device(self.settings.device_id)?)?)
-            }
-            Feature::Cuda | Feature::Nvmm => return Ok(None),
-            Feature::System => None,
-        };
-        let allocator = self.allocator(context.as_ref().map(|context| &context.core))?;
-        let kind = allocator.kind();
-        let suits = if context.is_some() { kind.is_on_gpu() } else { kind.is_on_host() };
-        let element = self.element.upgrade().filter(|_| suits);
-        element.map(|element| pool::new(&element, allocator, context, picture)).transpose()
-    }
-
-    /// The frame in `buffer`. An NVMM surface may correct the colorimetry of `picture`.
+    /// The frame in `buffer`. An NVMM surface may correct the colorimetry of `video`.
     pub fn take(
         &mut self,
+        sink: &gst::Element,
         publisher: &Publisher,
         buffer: &gst::Buffer,
-        picture: &mut Picture,
+        video: &mut VideoCaps,
     ) -> Result<Outgoing> {
         let pool_size = self.size_of_pool(buffer);
-        let may_export = self.settings.ipc_mode == IpcMode::Legacy;
-        let feature = picture.feature;
-        if feature == Feature::Nvmm {
-            let input = self.nvmm_input(publisher, buffer, picture, pool_size)?;
-            self.lend_or_copy(publisher, buffer, picture, input)
-        } else if let Some(memory) = CudaMemory::of(buffer).filter(|_| feature == Feature::Cuda) {
-            let view = mapped::cuda_view(buffer, memory, picture, false)?;
-            let context = match self.cuda.take().filter(|known| known.object == *memory.context()) {
-                Some(known) => known,
-                None => CudaContext::adopt(memory.context().clone())?,
-            };
-            // SAFETY: the memory keeps its stream, and the frame keeps the buffer.
-            let stream =
-                unsafe { Stream::from_raw(&self.cuda.insert(context).core, memory.stream()) };
-            let pool_size = pool_size.or(memory.is_from_fixed_pool().then_some(DECODER_SURFACES));
-            let input = Input { view, stream: Some(stream), pool_size, may_export };
-            self.lend_or_copy(publisher, buffer, picture, input)
-        } else {
-            let (_mapping, view) = mapped::read(buffer, picture)?;
-            let input = Input { view, stream: None, pool_size, may_export: false };
-            self.lend_or_copy(publisher, buffer, picture, input)
+        let mapping;
+        let input = match (video.feature, CudaMemory::of(buffer)) {
+            (Feature::Nvmm, _) => {
+                let (surface, context) = self.describe(buffer, video)?;
+                let Some(layout) = &surface.layout else {
+                    let array = (&surface.descriptor, &context);
+                    return self.copy_surface_array(sink, publisher, buffer, video, array);
+                };
+                let start = Pointer::Device(surface.descriptor.surface.data);
+                Input {
+                    view: View::new(start, layout),
+                    stream: Some(Stream::default_of(&context)),
+                    pool_size: Some(pool_size.map_or(NVMM_SURFACES, |it| it.min(NVMM_SURFACES))),
+                    // DeepStream takes no pool of ours, so this is the only way without a copy.
+                    may_export: surface.is_device_memory()
+                        && match self.mode {
+                            IpcMode::Auto => self.all_open_legacy_handles(publisher),
+                            mode => mode == IpcMode::Legacy,
+                        },
+                }
+            }
+            (Feature::Cuda, Some(memory)) => {
+                let context = match self.cuda.take().filter(|it| it.object == *memory.context()) {
+                    Some(known) => known,
+                    None => CudaContext::adopt(memory.context().clone())?,
+                };
+                let context = &self.cuda.insert(context).core;
+                Input {
+                    view: mapped::cuda_view(buffer, memory, video, false)?,
+                    // SAFETY: the memory keeps its stream, and the frame keeps the buffer.
+                    stream: Some(unsafe { Stream::from_raw(context, memory.stream()) }),
+                    pool_size: pool_size
+                        .or(memory.is_from_fixed_pool().then_some(DECODER_SURFACES)),
+                    may_export: self.mode == IpcMode::Legacy,
+                }
+            }
+            _ => {
+                mapping = mapped::read(buffer, video)?;
+                let view = mapped::host_view(&mapping, video)?;
+                Input { view, stream: None, pool_size, may_export: false }
+            }
+        };
+        let context = input.stream.as_ref().map(Stream::context);
+        if let Some(gpu) = self.expected_gpu.take()
+            && self
+                .supply
+                .allocator(context)?
+                .context()
+                .is_none_or(|it| it.device().ordinal() != gpu)
+        {
+            let cause = "the frames are shared in host memory, or on the GPU that upstream chose";
+            bus::warn(sink, format_args!("cuda-device-id={gpu} has no effect, since {cause}"));
         }
+
+        let would_starve = input.pool_size.is_some_and(|size| !publisher.can_lend_from(size));
+        let is_batched = video.feature == Feature::Nvmm && nvmm::owner::<Part>(buffer).is_some();
+        if !would_starve
+            && !is_batched
+            && let Some((region, layout)) = self.locate(&input, video)
+        {
+            if self.delivery == Delivery::Latest && !input.may_export {
+                // Upstream stops if it gets no buffer, so the last that can be had is never lent.
+                let allocator = self.supply.allocator(region.context())?;
+                self.supply.lease_as(allocator, layout, region.size())?;
+            }
+            // It keeps the buffer and not only its memory, or its pool would use that again.
+            // SAFETY: nobody writes to a buffer that has another reference.
+            let mut frame = unsafe {
+                Outgoing::from_region(video.format.clone(), region, layout, buffer.clone())
+            };
+            if let Some(stream) = &input.stream {
+                frame = frame.written_on(stream);
+            }
+            return Ok(match input.pool_size {
+                Some(size) => frame.scarce(size),
+                None => frame.plentiful(),
+            });
+        }
+
+        let allocator = self.supply.allocator(context)?;
+        let reason = match (context, allocator.kind()) {
+            (Some(_), MemoryKind::Host) => DOWNLOAD,
+            (None, kind) if !kind.is_on_host() => UPLOAD,
+            _ if is_batched => BATCH,
+            _ if would_starve && (input.may_export || own_region(&input.view).is_some()) => BOUNDED,
+            _ => FOREIGN,
+        };
+        if !self.allow_copy {
+            return Err(reason.forbidden_by("allow-copy is false"));
+        }
+        // Each side of the bus has the layout that GStreamer expects there.
+        let lease = if reason == DOWNLOAD || (context.is_none() && reason != UPLOAD) {
+            self.supply.lease_as(allocator, video.default_layout(), video.info.size())?
+        } else {
+            self.supply.lease(&video.format, context)?
+        };
+        let (view, stream) = (&input.view, input.stream.as_ref());
+        // SAFETY: the view was checked against the picture. Host memory is mapped until we return,
+        // by when a copy from it has ended, and the buffer keeps GPU memory.
+        let frame = unsafe { Supply::copy_in(lease, &video.format, view, stream, buffer.clone()) }?;
+        if publisher.count_copy(reason.name) {
+            reason.warn(sink);
+        }
+        Ok(frame)
     }
 
-    fn nvmm_input(
+    fn describe(
         &mut self,
+        buffer: &gst::Buffer,
+        video: &mut VideoCaps,
+    ) -> Result<(nvmm::Described, Context)> {
+        let surface = nvmm::describe(buffer, video)?;
+        if let Some(colorimetry) = surface.colorimetry {
+            let mut caps = video.caps.clone();
+            caps.make_mut().set("colorimetry", colorimetry);
+            *video = VideoCaps::from_caps(&caps)?;
+        }
+        let gpu = surface.descriptor.batch.gpu;
+        let context = match self.nvmm.take().filter(|it| it.device().ordinal() == gpu) {
+            Some(known) => known,
+            None => Context::primary(Device::with_ordinal(gpu)?)?,
+        };
+        Ok((surface, self.nvmm.insert(context).clone()))
+    }
+
+    fn copy_surface_array(
+        &mut self,
+        sink: &gst::Element,
         publisher: &Publisher,
         buffer: &gst::Buffer,
-        picture: &mut Picture,
-        pool_size: Option<u32>,
-    ) -> Result<Input> {
-        let surface = nvmm::describe(buffer, picture)?;
-        if let Some(colorimetry) = surface.colorimetry {
-            let mut caps = picture.caps.clone();
-            caps.make_mut().set("colorimetry", colorimetry);
-            *picture = Picture::from_caps(&caps)?;
+        video: &VideoCaps,
+        (descriptor, context): (&Descriptor, &Context),
+    ) -> Result<Outgoing> {
+        if !self.allow_copy {
+            return Err(SURFACE_ARRAY.forbidden_by("allow-copy is false"));
         }
-        let known = self.allocator.as_ref().and_then(|(context, _)| context.clone());
-        let context = match known.filter(|context| context.device().ordinal() == surface.gpu) {
-            Some(context) => context,
-            None => Context::primary(Device::with_ordinal(surface.gpu)?)?,
+        // SAFETY: the buffer keeps its surface.
+        let mapping = unsafe { self.surfaces.get(descriptor, context) }?;
+        let allocator = self.supply.allocator(Some(context))?;
+        let lease = if allocator.kind() == MemoryKind::Host {
+            self.supply.lease_as(allocator, video.default_layout(), video.info.size())?
+        } else {
+            self.supply.lease(&video.format, Some(context))?
         };
-        Ok(Input {
-            view: View::new(cudaipc::Pointer::Device(surface.address), &surface.layout),
-            stream: Some(Stream::default_of(&context)),
-            pool_size: Some(pool_size.map_or(NVMM_SURFACES, |size| size.min(NVMM_SURFACES))),
-            // DeepStream takes no pool of ours, so this is the only way without a copy.
-            may_export: surface.is_device_memory
-                && match self.settings.ipc_mode {
-                    IpcMode::Auto => self.all_open_legacy_handles(publisher),
-                    mode => mode == IpcMode::Legacy,
-                },
-        })
+        // SAFETY: as above.
+        let frame = unsafe { mapping.copy_into(lease, &video.format, buffer.clone()) }?;
+        // Nothing avoids this copy, so it is no warning.
+        if publisher.count_copy(SURFACE_ARRAY.name) {
+            gst::info!(CAT, obj = sink, "copying surface arrays, mapped {}", mapping.route());
+        }
+        Ok(frame)
     }
 
     fn all_open_legacy_handles(&mut self, publisher: &Publisher) -> bool {
         let version = publisher.audience_version();
         let known = self.legacy_audience.filter(|(known, _)| *known == version);
-        let all = || publisher.audience().iter().all(|(peer, _)| peer.opens_legacy_handles());
-        self.legacy_audience.insert(known.unwrap_or_else(|| (version, all()))).1
+        let ask = || (version, publisher.can_all_map(MemoryKind::Legacy));
+        self.legacy_audience.insert(known.unwrap_or_else(ask)).1
     }
 
     fn size_of_pool(&mut self, buffer: &gst::Buffer) -> Option<u32> {
@@ -234,32 +290,10 @@ impl Intake {
         self.upstream_pool.as_ref()?.1
     }
 
-    fn lend_or_copy(
-        &mut self,
-        publisher: &Publisher,
-        buffer: &gst::Buffer,
-        picture: &Picture,
-        input: Input,
-    ) -> Result<Outgoing> {
-        let would_starve = input.pool_size.is_some_and(|size| !publisher.can_lend_from(size));
-        let place = if would_starve { None } else { self.locate(&input, picture) };
-        let Some((region, layout)) = place else {
-            let is_shareable = input.may_export || own_region(&input.view).is_some();
-            let reason = if would_starve && is_shareable { BOUNDED } else { FOREIGN };
-            return self.copy(publisher, buffer, picture, input, reason);
-        };
-        // The buffer and not only its memory, or its pool would use that again.
-        let mut frame = Outgoing::new(picture.format.clone(), region, layout, buffer.clone());
-        if let Some(stream) = &input.stream {
-            frame = frame.written_on(stream);
-        }
-        Ok(input.pool_size.into_iter().fold(frame, Outgoing::scarce))
-    }
-
     /// The shareable region that holds every plane, if there is one.
-    fn locate(&mut self, input: &Input, picture: &Picture) -> Option<(Region, Layout)> {
+    fn locate(&mut self, input: &Input, video: &VideoCaps) -> Option<(Region, Layout)> {
         let first = input.view.planes().next()?.0.address();
-        let suits = |kind| self.settings.ipc_mode.kind().is_none_or(|asked| asked == kind);
+        let suits = |kind| self.mode.kind().is_none_or(|asked| asked == kind);
         let (region, offset) = match own_region(&input.view) {
             Some((region, offset)) => suits(region.kind()).then_some((region, offset))?,
             None if input.may_export => {
@@ -274,54 +308,7 @@ impl Intake {
             stride,
         });
         let layout = Layout::new(planes).ok()?;
-        layout.fits(picture.format.extents(), region.size()).then_some((region, layout))
-    }
-
-    fn copy(
-        &mut self,
-        publisher: &Publisher,
-        buffer: &gst::Buffer,
-        picture: &Picture,
-        input: Input,
-        reason: CopyReason,
-    ) -> Result<Outgoing> {
-        let allocator = self.allocator(input.stream.as_ref().map(Stream::context))?;
-        let kind = allocator.kind();
-        let (reason, stream) = match (&input.stream, allocator.context()) {
-            (Some(stream), Some(_)) => (reason, Some(stream.clone())),
-            (Some(stream), None) => (DOWNLOAD, Some(stream.clone())),
-            (None, Some(context)) if !kind.is_on_host() => {
-                (UPLOAD, Some(Stream::default_of(context)))
-            }
-            (None, _) => (reason, None),
-        };
-        if !self.settings.allow_copy {
-            return Err(reason.forbidden_by("allow-copy is false"));
-        }
-
-        let is_current = |(format, pool): &(Arc<_>, Pool)| {
-            *format == picture.format && *pool.allocator() == allocator
-        };
-        let (format, pool) = self.copies.take().filter(is_current).unwrap_or_else(|| {
-            let is_for_cpu = kind == MemoryKind::Host || stream.is_none();
-            (picture.format.clone(), pool::regions(allocator, picture, is_for_cpu))
-        });
-        let mut lease = self.copies.insert((format, pool)).1.lease()?;
-        // SAFETY: the view was checked against the picture. Host memory is mapped until we return,
-        // by when a copy from it has ended, and the frame keeps GPU memory until its copy has.
-        unsafe { lease.copy_from(&input.view, picture.format.extents(), stream.as_ref()) }?;
-        if publisher.count_copy(reason.name) {
-            self.element.upgrade().inspect(|element| reason.warn(element));
-        }
-
-        let frame = Outgoing::leased(picture.format.clone(), lease);
-        match stream {
-            Some(stream) if input.stream.is_some() && kind.is_on_gpu() => {
-                Ok(frame.written_on(&stream).made_from(buffer.clone()))
-            }
-            Some(stream) => Ok(stream.synchronize().map(|()| frame)?),
-            None => Ok(frame),
-        }
+        layout.fits(video.format.extents(), region.size()).then_some((region, layout))
     }
 }
 

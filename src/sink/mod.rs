@@ -1,10 +1,25 @@
-//! `cudaipcsink`: publishes frames to any number of other processes.
-
+/**
+ * SECTION:element-rscudaipcsink
+ * @see_also: rscudaipcsrc
+ *
+ * Publishes video frames, on the GPU or in host memory, to any number of other processes with no
+ * copy. Subscribers may join, stall and leave while it plays.
+ *
+ * ## Example launch line
+ * ```bash
+ * gst-launch-1.0 videotestsrc is-live=true ! rscudaipcsink address=/tmp/cam0 &
+ * gst-launch-1.0 rscudaipcsrc address=/tmp/cam0 ! videoconvert ! autovideosink
+ * ```
+ */
+mod batch;
 mod clock;
+mod failure;
 mod imp;
 mod intake;
+mod media;
 mod negotiation;
 mod report;
+mod run;
 mod settings;
 mod waits;
 

@@ -1,9 +1,9 @@
 //! What the sink tells its application: `stats`, signals and warnings.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, Once};
 
-use cudaipc::{Peer, PeerStats, PublisherNotice, PublisherStats};
+use cudaipc::unstable::RateLimit;
+use cudaipc::{Peer, PeerStats, PublisherNotice, PublisherStatus, StreamState};
 use glib::subclass::Signal;
 use gst::prelude::*;
 
@@ -13,19 +13,20 @@ use crate::bus;
 const CONNECTED: &str = "subscriber-connected";
 const DISCONNECTED: &str = "subscriber-disconnected";
 
-/// Anyone who can connect can cause refusals, and must not be able to flood the bus with them.
-const REFUSAL_INTERVAL: Duration = Duration::from_millis(500);
-
 pub fn signals() -> Vec<Signal> {
     let signal = |name| Signal::builder(name).param_types([gst::Structure::static_type()]).build();
     vec![signal(CONNECTED), signal(DISCONNECTED)]
 }
 
-/// Passes the publisher's notices on.
-pub fn listener(sink: &CudaIpcSink) -> Box<dyn Fn(PublisherNotice) + Send + Sync> {
+/// Passes the publisher's notices on, once the sink has `opened`.
+pub fn listener(
+    sink: &CudaIpcSink,
+    opened: Arc<Once>,
+) -> Box<dyn Fn(PublisherNotice) + Send + Sync> {
     let sink = sink.downgrade();
-    let last_refusal = Mutex::new(None::<Instant>);
+    let refusals = Mutex::new(RateLimit::default());
     Box::new(move |notice| {
+        opened.wait();
         let Some(sink) = sink.upgrade() else { return };
         let announce = |signal, who: &Peer| {
             gst::info!(CAT, obj = sink, "{notice}");
@@ -35,18 +36,16 @@ pub fn listener(sink: &CudaIpcSink) -> Box<dyn Fn(PublisherNotice) + Send + Sync
         match &notice {
             PublisherNotice::Joined(who) => announce(CONNECTED, who),
             PublisherNotice::Left(who) => announce(DISCONNECTED, who),
-            PublisherNotice::Stalled { .. } | PublisherNotice::Demoted { .. } => {
-                bus::warn(&sink, &notice)
+            // Anyone who can connect can cause these, and must not be able to flood the bus.
+            PublisherNotice::Refused { .. }
+            | PublisherNotice::Stranger(_)
+            | PublisherNotice::Downloading(_)
+                if !refusals.lock().unwrap().allows(cudaipc::now()) =>
+            {
+                gst::warning!(CAT, obj = sink, "{notice}")
             }
-            _ => {
-                let mut last = last_refusal.lock().unwrap();
-                if last.is_some_and(|last| last.elapsed() < REFUSAL_INTERVAL) {
-                    gst::warning!(CAT, obj = sink, "{notice}");
-                } else {
-                    *last = Some(Instant::now());
-                    bus::warn(&sink, &notice);
-                }
-            }
+            _ if notice.is_warning() => bus::warn(&sink, &notice),
+            _ => bus::inform(&sink, &notice),
         }
     })
 }
@@ -60,7 +59,8 @@ fn peer(peer: &Peer) -> gst::Structure {
         .build()
 }
 
-pub fn stats(stats: &PublisherStats) -> gst::Structure {
+pub fn stats(status: &PublisherStatus) -> gst::Structure {
+    let PublisherStatus { stats, former_subscribers, state, frame_age, .. } = status;
     let subscriber = |stats: &PeerStats| {
         let mut structure = peer(&stats.peer);
         structure.set("delivery", stats.delivery.to_string());
@@ -68,10 +68,15 @@ pub fn stats(stats: &PublisherStats) -> gst::Structure {
         structure.set("dropped", stats.dropped);
         structure.set("dropped-events", stats.dropped_events);
         structure.set("held", stats.held);
+        let holds_up = matches!(state, StreamState::HeldUp(peers) if peers.contains(&stats.peer));
+        structure.set("holds-up", holds_up);
         structure.set("latency", stats.latency.as_nanos() as u64);
         structure
     };
     let mut structure = gst::Structure::builder("application/x-cudaipcsink-stats")
+        .field("state", state.name())
+        .field("state-detail", state.to_string())
+        .field("frame-age", frame_age.and_then(|age| gst::ClockTime::try_from(age).ok()))
         .field("memory", stats.memory.map_or("none", |kind| kind.name()))
         .field("sent", stats.sent)
         .field("fenced", stats.fenced)
@@ -79,6 +84,7 @@ pub fn stats(stats: &PublisherStats) -> gst::Structure {
         .field("regions", stats.regions)
         .field("region-bytes", stats.region_bytes)
         .field("subscribers", gst::Array::new(stats.subscribers.iter().map(subscriber)))
+        .field("former-subscribers", gst::Array::new(former_subscribers.iter().map(subscriber)))
         .build();
     bus::add_copies(&mut structure, &stats.copies);
     structure

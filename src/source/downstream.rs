@@ -1,179 +1,92 @@
 //! Pushing events in the order that GStreamer needs: stream start, caps, segment, and the rest.
-//!
-//! Caps are known only with a frame, so events wait for the first. And the base class pushes a
-//! stream start and a segment of its own, which are kept from downstream.
-
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+//! Caps are known only with a frame, so events wait for the first.
 
 use gst::prelude::*;
-use gst::{ClockTime, EventType, FormattedSegment};
-use gst_base::prelude::*;
+use gst::{ClockTime, FormattedSegment};
 
-use crate::bus::{Error, Result};
-
-/// The sequence numbers of the stream start and the segment that are ours.
-#[derive(Clone, Default)]
-pub struct OwnEvents(Arc<Mutex<[Option<gst::Seqnum>; 2]>>);
-
-impl OwnEvents {
-    fn slot(event: &gst::EventRef) -> Option<usize> {
-        [EventType::StreamStart, EventType::Segment]
-            .iter()
-            .position(|type_| *type_ == event.type_())
-    }
-
-    /// Makes `pad` swallow all others.
-    pub fn guard(&self, pad: &gst::Pad) {
-        let own = self.clone();
-        pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, info| {
-            let is_foreign = |event: &gst::Event| {
-                Self::slot(event)
-                    .is_some_and(|slot| own.0.lock().unwrap()[slot] != Some(event.seqnum()))
-            };
-            if info.event().is_some_and(is_foreign) {
-                gst::PadProbeReturn::Handled
-            } else {
-                gst::PadProbeReturn::Ok
-            }
-        });
-    }
-}
+use super::CAT;
 
 pub struct Downstream {
-    own: OwnEvents,
-    stream_id: Option<String>,
-    has_caps: bool,
-    segment: FormattedSegment<ClockTime>,
+    pad: gst::Pad,
+    pub segment: FormattedSegment<ClockTime>,
     /// Downstream has not seen `segment`.
-    owes_segment: bool,
+    is_segment_new: bool,
     /// The events that came before the first caps.
-    waiting: VecDeque<gst::Event>,
-    has_pushed_buffer: bool,
-    /// The base class has a copy of `segment`, which must not make it end the stream.
-    has_lent_segment: bool,
+    waiting: Vec<gst::Event>,
 }
 
 impl Downstream {
-    pub fn new(own: OwnEvents) -> Self {
-        Self {
-            own,
-            stream_id: None,
-            has_caps: false,
-            segment: FormattedSegment::new(),
-            owes_segment: true,
-            waiting: VecDeque::new(),
-            has_pushed_buffer: false,
-            has_lent_segment: false,
-        }
+    pub fn new(pad: gst::Pad) -> Self {
+        Self { pad, segment: FormattedSegment::new(), is_segment_new: true, waiting: Vec::new() }
     }
 
-    fn push(&self, source: &gst_base::BaseSrc, event: gst::Event) {
-        if let Some(slot) = OwnEvents::slot(&event) {
-            self.own.0.lock().unwrap()[slot] = Some(event.seqnum());
-        }
+    pub fn push(&self, event: gst::Event) {
+        gst::debug!(CAT, obj = self.pad, "pushing {event:?}");
         // A pad that takes no events takes no buffers either, and then says why.
-        source.src_pad().push_event(event);
+        self.pad.push_event(event);
     }
 
     /// Starts a stream, unless it is the one that a restarted publisher was already sending.
-    pub fn start_stream(
-        &mut self,
-        source: &gst_base::BaseSrc,
-        id: String,
-        flags: gst::StreamFlags,
-    ) {
-        if self.stream_id.as_ref() != Some(&id) {
-            let event =
-                gst::event::StreamStart::builder(&id).flags(flags).group_id(gst::GroupId::next());
-            self.push(source, event.build());
-            self.stream_id = Some(id);
+    pub fn start_stream(&self, id: &str, flags: gst::StreamFlags) {
+        if self.pad.stream_id().as_deref() != Some(id) {
+            let event = gst::event::StreamStart::builder(id).flags(flags);
+            self.push(event.group_id(gst::GroupId::next()).build());
         }
     }
 
-    /// For a publisher that is not GStreamer, and so starts no stream.
-    pub fn ensure_stream(&mut self, source: &gst_base::BaseSrc) {
-        if self.stream_id.is_none() {
-            let id = source.src_pad().create_stream_id(source, None::<&str>);
-            self.start_stream(source, id.into(), gst::StreamFlags::empty());
+    /// A publisher that is not GStreamer starts no stream.
+    fn ensure_stream(&self) {
+        if self.pad.sticky_event::<gst::event::StreamStart>(0).is_none()
+            && let Some(source) = self.pad.parent_element()
+        {
+            let id = self.pad.create_stream_id(&source, None::<&str>);
+            self.start_stream(&id, gst::StreamFlags::empty());
         }
     }
 
-    pub fn set_caps(&mut self, source: &gst_base::BaseSrc, caps: &gst::Caps) -> Result<()> {
-        self.ensure_stream(source);
-        if source.set_caps(caps).is_err() {
-            let is_flushing = source.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING);
-            return Err(Error::Flow(if is_flushing {
-                gst::FlowError::Flushing
-            } else {
-                gst::FlowError::NotNegotiated
-            }));
+    pub fn set_caps(&mut self, caps: &gst::Caps) {
+        self.ensure_stream();
+        if self.pad.current_caps().as_ref() != Some(caps) {
+            self.push(gst::event::Caps::new(caps));
         }
-        self.has_caps = true;
-        self.catch_up(source);
-        Ok(())
+        self.push_waiting();
     }
 
-    pub fn set_segment(
-        &mut self,
-        source: &gst_base::BaseSrc,
-        segment: FormattedSegment<ClockTime>,
-    ) {
-        (self.segment, self.owes_segment) = (segment, true);
-        if self.has_caps {
-            self.catch_up(source);
+    pub fn set_segment(&mut self, segment: FormattedSegment<ClockTime>) {
+        (self.segment, self.is_segment_new) = (segment, true);
+        if self.pad.has_current_caps() {
+            self.push_waiting();
         }
     }
 
-    pub fn send(&mut self, source: &gst_base::BaseSrc, event: gst::Event) {
-        self.waiting.push_back(event);
-        if self.has_caps || self.waiting.len() > cudaipc::limits::QUEUED_EVENTS {
-            self.catch_up(source);
+    pub fn send(&mut self, event: gst::Event) {
+        self.waiting.push(event);
+        if self.pad.has_current_caps() || self.waiting.len() > cudaipc::limits::QUEUED_EVENTS {
+            self.push_waiting();
         }
     }
 
-    pub fn flush(&mut self, source: &gst_base::BaseSrc, resets_time: bool) {
+    pub fn push_header(&mut self, header: gst::Buffer) -> Result<(), gst::FlowError> {
+        self.push_waiting();
+        self.pad.push(header).map(drop)
+    }
+
+    pub fn flush(&mut self, resets_time: bool) {
         self.waiting.retain(|event| event.is_sticky());
-        if self.has_caps {
-            self.push(source, gst::event::FlushStart::new());
-            self.push(source, gst::event::FlushStop::new(resets_time));
-            self.owes_segment = true;
+        if self.pad.has_current_caps() {
+            self.push(gst::event::FlushStart::new());
+            self.push(gst::event::FlushStop::new(resets_time));
         }
     }
 
-    /// Pushes whatever is owed. It comes before each buffer, and before the end of the stream.
-    pub fn catch_up(&mut self, source: &gst_base::BaseSrc) {
-        self.ensure_stream(source);
-        if std::mem::take(&mut self.owes_segment) {
-            self.push(source, gst::event::Segment::new(&self.segment));
+    /// Pushes whatever has to come before a buffer or the end of the stream.
+    pub fn push_waiting(&mut self) {
+        // Any flush takes the segment off the pad.
+        let is_lost = self.pad.sticky_event::<gst::event::Segment>(0).is_none();
+        if std::mem::take(&mut self.is_segment_new) || is_lost {
+            self.ensure_stream();
+            self.push(gst::event::Segment::new(&self.segment));
         }
-        while let Some(event) = self.waiting.pop_front() {
-            self.push(source, event);
-        }
+        std::mem::take(&mut self.waiting).into_iter().for_each(|event| self.push(event));
     }
-
-    /// For when the application has flushed the pad, which loses its segment.
-    pub fn note_flush(&mut self) {
-        (self.owes_segment, self.has_pushed_buffer) = (true, false);
-    }
-
-    /// The base class stores its own segment on the pad before the first buffer, even though
-    /// downstream never sees it. For that moment it has a copy of ours, so that the two agree.
-    pub fn before_buffer(&mut self, source: &gst_base::BaseSrc) {
-        self.catch_up(source);
-        let is_first = !std::mem::replace(&mut self.has_pushed_buffer, true);
-        if is_first {
-            set_base_segment(source, &self.segment);
-        } else if self.has_lent_segment {
-            set_base_segment(source, &FormattedSegment::new());
-        }
-        self.has_lent_segment = is_first;
-    }
-}
-
-/// `gst_base_src_new_segment` came with 1.18, and would also have the segment pushed.
-fn set_base_segment(source: &gst_base::BaseSrc, segment: &FormattedSegment<ClockTime>) {
-    let _lock = source.object_lock();
-    // SAFETY: subclasses may write this field while they hold the stream lock and the object lock.
-    unsafe { (*source.as_ptr()).segment = *glib::translate::ToGlibPtr::to_glib_none(segment).0 };
 }

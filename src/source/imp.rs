@@ -1,47 +1,45 @@
-//! The source's life cycle, its queries and its URI.
+//! The source's life cycle, its events, its queries and its URI.
+//!
+//! The element is a `GstPushSrc` for the sake of that type's properties and queries. It runs the
+//! pad's task itself, because it pushes its own stream start, caps, segments and flushes. So the
+//! base class sees no activation, state change or event, and never starts a task of its own.
+//!
+//! The lock order is the pad's stream lock, then `stream`, then any one of the others. Only the
+//! first two are held while calling other elements or the application.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use cudaipc::{Address, Interrupter};
+use cudaipc::Address;
+use glib::translate::{IntoGlib, try_from_glib};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
+use gst::{ClockTime, EventType, StateChange};
 use gst_base::prelude::*;
-use gst_base::subclass::base_src::CreateSuccess;
 use gst_base::subclass::prelude::*;
 
-use super::downstream::OwnEvents;
-use super::report::Stats;
-use super::settings::Settings;
+use super::report::Status;
+use super::settings::{PROPERTIES, Settings};
 use super::stream::Stream;
-use super::unlock::Cause;
-use crate::bus::Error;
+use super::task::Task;
+use super::{CAT, report};
+use crate::bus::{self, Error, Result};
 use crate::caps;
+use crate::enums::Media;
 use crate::memory::context::Contexts;
 
 const URI_PREFIX: &str = "cudaipc://";
 
 #[derive(Default)]
 pub struct CudaIpcSrc {
-    settings: Mutex<Settings>,
-    /// Locked for as long as the streaming thread waits for a frame.
+    pub(super) settings: Mutex<Settings>,
+    /// Locked by the streaming thread for as long as it runs.
     stream: Mutex<Option<Stream>>,
-    interrupter: Mutex<Option<Interrupter>>,
-    /// The last outcome of `create`, until the base class has accepted it. Since 1.24 that discards
-    /// one which it gets during a pause, and asks again.
-    offered: Mutex<Option<Result<gst::Buffer, gst::FlowError>>>,
-    /// Both in nanoseconds.
-    publisher_latency: AtomicU64,
-    pub(super) pipeline_latency: AtomicU64,
-    /// What downstream takes may have changed.
-    pub(super) is_reconfigured: AtomicBool,
+    task: Task,
+    pub(super) status: Mutex<Status>,
     pub(super) is_opened_by_uri: AtomicBool,
-    /// The application has flushed the pad, or sent EOS.
-    pub(super) was_flushed: AtomicBool,
-    pub(super) stats: Mutex<Stats>,
     pub(super) contexts: Contexts,
-    pub(super) own_events: OwnEvents,
 }
 
 #[glib::object_subclass]
@@ -53,45 +51,77 @@ impl ObjectSubclass for CudaIpcSrc {
 }
 
 impl CudaIpcSrc {
-    pub(super) fn publisher_latency(&self) -> Duration {
-        Duration::from_nanos(self.publisher_latency.load(Ordering::Relaxed))
+    fn activate(&self) -> Result<()> {
+        let (source, settings) = (self.obj(), self.settings.lock().unwrap().clone());
+        gst::debug!(CAT, imp = self, "starting with {settings:?}");
+        let stream = Stream::new(&source, &settings)?;
+        let (interrupter, is_live) = (stream.interrupter(), source.is_live());
+        *self.status.lock().unwrap() = Status::default();
+        *self.stream.lock().unwrap() = Some(stream);
+        self.task.change(|it| (it.interrupter, it.is_live) = (Some(interrupter), is_live));
+        self.start_task()
     }
 
-    pub(super) fn set_publisher_latency(&self, latency: Duration) {
-        let latency = latency.as_nanos() as u64;
-        if self.publisher_latency.swap(latency, Ordering::Relaxed) != latency {
-            self.announce_latency();
+    fn deactivate(&self) {
+        gst::debug!(CAT, imp = self, "stopping");
+        self.task.change(|it| it.interrupter = None);
+        let _ = self.obj().src_pad().stop_task();
+        self.task.change(|it| (it.is_flushing, it.pending) = Default::default());
+        let stream = self.stream.lock().unwrap().take();
+        stream.into_iter().for_each(|mut stream| stream.stop(&self.obj()));
+        self.contexts.clear();
+    }
+
+    fn is_active(&self) -> bool {
+        self.task.read(|it| it.interrupter.is_some())
+    }
+
+    fn gives_any(&self) -> bool {
+        self.settings.lock().unwrap().get::<Media>("media") == Media::Any
+    }
+
+    fn is_live(&self) -> bool {
+        let running = self.task.read(|it| it.interrupter.is_some().then_some(it.is_live));
+        running.unwrap_or_else(|| self.obj().is_live())
+    }
+
+    /// Starts or resumes the task, if the pad is active.
+    fn start_task(&self) -> Result<()> {
+        let source = self.obj().downgrade();
+        let iterate = move || drop(source.upgrade().inspect(|source| source.imp().iterate()));
+        if self.is_active() && self.obj().src_pad().start_task(iterate).is_err() {
+            return Err(Error::Library("start a streaming thread"));
+        }
+        Ok(())
+    }
+
+    fn iterate(&self) {
+        let (source, mut stream) = (self.obj(), self.stream.lock().unwrap());
+        let goes_on = self.task.wait_playing().is_ok_and(|pending| {
+            stream.as_mut().is_some_and(|stream| stream.advance(&source, pending))
+                // A probe may have flushed the pad from this very thread.
+                || self.task.read(|it| it.pending.was_flushed)
+        });
+        if !goes_on {
+            gst::debug!(CAT, imp = self, "pausing the task");
+            let _ = source.src_pad().pause_task();
         }
     }
 
-    fn announce_latency(&self) {
-        let _ = self.obj().post_message(gst::message::Latency::builder().src(&*self.obj()).build());
-    }
-
-    fn interrupt(&self, interrupted: bool) {
-        self.interrupter
-            .lock()
-            .unwrap()
-            .iter()
-            .for_each(|interrupter| interrupter.set(interrupted));
-    }
-
-    fn withdraw_offer(&self) {
-        let offered = self.offered.lock().unwrap().take();
-        self.stats.lock().unwrap().flushed += u64::from(offered.is_some_and(|it| it.is_ok()));
-    }
-
-    fn next_buffer(&self) -> Result<gst::Buffer, gst::FlowError> {
-        let mut stream = self.stream.lock().unwrap();
-        let stream = stream.as_mut().ok_or(gst::FlowError::Flushing)?;
-        let buffer = stream.next_buffer(&self.obj());
-        self.stats.lock().unwrap().subscriber = stream.subscriber.stats();
-        // Whatever ends the stream, the base class follows it with EOS, which needs a stream.
-        buffer.map_err(|error| {
-            let flow = error.post(&*self.obj());
-            stream.downstream.ensure_stream(self.obj().upcast_ref());
-            flow
-        })
+    /// Starts or stops a flush. One from the application is `pushed` downstream.
+    fn flush(&self, type_: EventType, pushed: Option<gst::Event>) -> bool {
+        let pad = self.obj().src_pad().clone();
+        let push = || pushed.is_none_or(|event| pad.push_event(event));
+        self.task.change(|it| it.is_flushing = true);
+        if type_ == EventType::FlushStart {
+            return push();
+        }
+        let _stream_lock = pad.stream_lock();
+        self.task.change(|it| {
+            (it.is_flushing, it.pending.was_flushed, it.pending.eos) = (false, true, None);
+            it.pending.events.clear();
+        });
+        push() & self.start_task().is_ok()
     }
 }
 
@@ -102,29 +132,53 @@ impl ObjectImpl for CudaIpcSrc {
         source.set_live(true);
         source.set_format(gst::Format::Time);
         source.set_automatic_eos(false);
-        self.own_events.guard(source.src_pad());
+        let activate = |_: &gst::Pad, parent: Option<&gst::Object>, mode, is_active| {
+            let source = parent.and_then(|parent| parent.downcast_ref::<super::CudaIpcSrc>());
+            match source.filter(|_| mode == gst::PadMode::Push) {
+                Some(source) if is_active => source.imp().activate().map_err(|error| {
+                    source.imp().deactivate();
+                    gst::loggable_error!(CAT, "{}", error.post(source))
+                }),
+                Some(source) => {
+                    source.imp().deactivate();
+                    Ok(())
+                }
+                None => Err(gst::loggable_error!(CAT, "the source works only in push mode")),
+            }
+        };
+        // SAFETY: nobody else has the pad yet.
+        unsafe { source.src_pad().set_activatemode_function(activate) };
     }
 
     fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(Settings::properties);
         &PROPERTIES
     }
 
-    fn set_property(&self, _: usize, value: &glib::Value, property: &glib::ParamSpec) {
-        match property.name() {
-            "is-live" => self.obj().set_live(value.get().expect("GObject has checked the type")),
-            name => self.settings.lock().unwrap().set(name, value),
+    fn set_property(&self, id: usize, value: &glib::Value, property: &glib::ParamSpec) {
+        let (source, name) = (self.obj(), property.name());
+        let is_change = self.property(id, property).compare(value).is_none_or(|it| it.is_ne());
+        match name {
+            "is-live" => source.set_live(value.get().expect("GObject has checked the type")),
+            _ => self.settings.lock().unwrap().set(property, value),
         }
-        if property.name() == "processing-deadline" {
-            self.announce_latency();
+        if let Ok(media) = value.get() {
+            caps::set_media(source.src_pad(), media);
+        }
+        if name == "processing-deadline" {
+            report::announce_latency(&source);
+        } else if property.flags().contains(gst::PARAM_FLAG_MUTABLE_PLAYING) {
+            self.task.change(|it| it.pending.has_new_addresses |= is_change);
+        } else if is_change && self.is_active() {
+            let text = "has no effect until the source is set to READY and started again";
+            bus::warn(&*source, format_args!("the new value of {name} {text}"));
         }
     }
 
     fn property(&self, _: usize, property: &glib::ParamSpec) -> glib::Value {
         match property.name() {
             "is-live" => self.obj().is_live().into(),
-            "stats" => self.stats.lock().unwrap().to_structure().into(),
-            name => self.settings.lock().unwrap().get(name),
+            "stats" => self.status.lock().unwrap().statistics().into(),
+            name => self.settings.lock().unwrap().value(name),
         }
     }
 }
@@ -146,7 +200,7 @@ impl ElementImpl for CudaIpcSrc {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> =
-            LazyLock::new(|| [caps::pad_template("src", gst::PadDirection::Src)]);
+            LazyLock::new(|| [caps::pad_template("src", gst::PadDirection::Src, Media::Video)]);
         &*TEMPLATES
     }
 
@@ -157,67 +211,50 @@ impl ElementImpl for CudaIpcSrc {
 
     fn change_state(
         &self,
-        transition: gst::StateChange,
+        change: StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        let change = || self.parent_change_state(transition);
-        match transition {
-            gst::StateChange::PlayingToPaused => Cause::Pause.during(change),
-            _ => change(),
+        gst::debug!(CAT, imp = self, "changing state: {change}");
+        if change == StateChange::PlayingToPaused {
+            self.task.change(|it| (it.is_playing, it.pending.was_paused) = (false, true));
+        } else if change == StateChange::PausedToPlaying {
+            self.task.change(|it| it.is_playing = true);
+            // The task pauses itself if downstream is flushing, as when that is not started yet.
+            self.start_task().map_err(|_| gst::StateChangeError)?;
         }
+        let class = glib::Class::<gst::Element>::from_type(gst::Element::static_type());
+        let function = class.and_then(|it| it.as_ref().change_state).expect("GstElement has one");
+        // SAFETY: this chains up to `GstElement`, which we are. It activates the pad.
+        let success = unsafe {
+            try_from_glib(function(
+                self.obj().upcast_ref::<gst::Element>().as_ptr(),
+                change.into_glib(),
+            ))
+        }?;
+        let is_pause = matches!(change, StateChange::ReadyToPaused | StateChange::PlayingToPaused);
+        Ok(if is_pause && self.is_live() { gst::StateChangeSuccess::NoPreroll } else { success })
     }
 
     fn send_event(&self, event: gst::Event) -> bool {
-        // The base class would not ask `is_seekable`, and may wait for the next frame to seek.
-        event.type_() != gst::EventType::Seek
-            && Cause::Event.during(|| self.parent_send_event(event))
+        use EventType::*;
+
+        gst::debug!(CAT, imp = self, "the application sends {event:?}");
+        match event.type_() {
+            FlushStart | FlushStop => return self.flush(event.type_(), Some(event)),
+            CustomDownstreamOob | CustomBothOob => return self.obj().src_pad().push_event(event),
+            Eos => {
+                self.task.change(|it| it.pending.eos = Some(event));
+                return self.start_task().is_ok();
+            }
+            Tag | SinkMessage | CustomDownstream | CustomBoth | Protection => {
+                self.task.change(|it| it.pending.events.push(event))
+            }
+            _ => return false,
+        }
+        true
     }
 }
 
 impl BaseSrcImpl for CudaIpcSrc {
-    fn start(&self) -> Result<(), gst::ErrorMessage> {
-        let settings = self.settings.lock().unwrap().clone();
-        let stream = Stream::new(&self.obj(), &settings).map_err(Error::into_message)?;
-        *self.stats.lock().unwrap() = Stats::default();
-        *self.interrupter.lock().unwrap() = Some(stream.subscriber.interrupter());
-        *self.stream.lock().unwrap() = Some(stream);
-        Ok(())
-    }
-
-    fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *self.interrupter.lock().unwrap() = None;
-        self.withdraw_offer();
-        *self.stream.lock().unwrap() = None;
-        self.contexts.clear();
-        Ok(())
-    }
-
-    fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        if !Cause::Pause.is_current() {
-            self.interrupt(true);
-        }
-        Ok(())
-    }
-
-    fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        // A flush ends with an event, or else with `stop`.
-        if Cause::Event.is_current() {
-            self.interrupt(false);
-            self.withdraw_offer();
-            self.was_flushed.store(true, Ordering::Relaxed);
-        }
-        Ok(())
-    }
-
-    /// Nothing waits for the clock here. This call is the only sign that a buffer is accepted.
-    fn times(&self, _: &gst::BufferRef) -> (Option<gst::ClockTime>, Option<gst::ClockTime>) {
-        if self.obj().src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
-            self.withdraw_offer();
-        } else {
-            *self.offered.lock().unwrap() = None;
-        }
-        (None, None)
-    }
-
     fn is_seekable(&self) -> bool {
         false
     }
@@ -225,59 +262,47 @@ impl BaseSrcImpl for CudaIpcSrc {
     fn caps(&self, filter: Option<&gst::Caps>) -> Option<gst::Caps> {
         // The present caps first. With them alone, an element downstream could never ask for others.
         let mut all = self.obj().src_pad().current_caps().unwrap_or_else(gst::Caps::new_empty);
-        all.merge(caps::available());
+        all.merge(if self.gives_any() { gst::Caps::new_any() } else { caps::available() });
         Some(caps::filtered(all, filter))
     }
 
-    /// Caps come with the frames, so negotiation waits for the next.
-    fn negotiate(&self) -> Result<(), gst::LoggableError> {
-        self.is_reconfigured.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// The base class would activate downstream's pool, which we never take from.
-    fn decide_allocation(
-        &self,
-        query: &mut gst::query::Allocation,
-    ) -> Result<(), gst::LoggableError> {
-        (0..query.allocation_pools().count()).for_each(|_| query.remove_nth_allocation_pool(0));
-        Ok(())
-    }
-
     fn event(&self, event: &gst::Event) -> bool {
-        if let gst::EventView::Latency(latency) = event.view() {
-            self.pipeline_latency.store(latency.latency().nseconds(), Ordering::Relaxed);
+        use gst::EventView::*;
+
+        gst::log!(CAT, imp = self, "downstream sends {event:?}");
+        match event.view() {
+            FlushStart(_) | FlushStop(_) => return self.flush(event.type_(), None),
+            Latency(it) => self.status.lock().unwrap().pipeline_latency = it.latency().into(),
+            CustomUpstream(_) if event.has_name("GstForceKeyUnit") && self.gives_any() => {
+                self.task.change(|it| it.pending.wants_key_frame = true)
+            }
+            Reconfigure(_) | Qos(_) => {}
+            _ => return false,
         }
-        Cause::Event.during(|| self.parent_event(event))
+        true
     }
 
     fn query(&self, query: &mut gst::QueryRef) -> bool {
         match query.view_mut() {
-            gst::QueryViewMut::Context(query) => self.contexts.answer(query),
-            gst::QueryViewMut::Latency(query) if self.obj().is_live() => {
-                let deadline = self.settings.lock().unwrap().processing_deadline;
-                let latency =
-                    deadline.saturating_add(self.publisher_latency.load(Ordering::Relaxed));
-                let latency =
-                    gst::ClockTime::from_nseconds(latency.min(gst::ClockTime::MAX.nseconds()));
-                query.set(true, latency, gst::ClockTime::NONE);
-                true
+            gst::QueryViewMut::Context(query) => return self.contexts.answer(query),
+            gst::QueryViewMut::Position(query) if query.format() == gst::Format::Time => {
+                query.set(self.status.lock().unwrap().position.unwrap_or(ClockTime::ZERO))
             }
-            _ => BaseSrcImplExt::parent_query(self, query),
+            gst::QueryViewMut::Latency(query) if self.is_live() => {
+                let deadline = self.settings.lock().unwrap().get("processing-deadline");
+                let latency = self.status.lock().unwrap().publisher_latency;
+                let latency = ClockTime::try_from(latency + Duration::from_nanos(deadline));
+                // The window is no maximum: aggregators buffer more than they report, and would
+                // refuse a latency that works. The stream warns if frames really are dropped.
+                query.set(true, latency.unwrap_or(ClockTime::MAX), ClockTime::NONE);
+            }
+            _ => return BaseSrcImplExt::parent_query(self, query),
         }
+        true
     }
 }
 
-impl PushSrcImpl for CudaIpcSrc {
-    fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
-        let discarded = self.offered.lock().unwrap().take();
-        let outcome = discarded.unwrap_or_else(|| self.next_buffer());
-        if !matches!(outcome, Err(gst::FlowError::Flushing)) {
-            *self.offered.lock().unwrap() = Some(outcome.clone());
-        }
-        outcome.map(CreateSuccess::NewBuffer)
-    }
-}
+impl PushSrcImpl for CudaIpcSrc {}
 
 impl URIHandlerImpl for CudaIpcSrc {
     const URI_TYPE: gst::URIType = gst::URIType::Src;
@@ -287,7 +312,7 @@ impl URIHandlerImpl for CudaIpcSrc {
     }
 
     fn uri(&self) -> Option<String> {
-        let address = &self.settings.lock().unwrap().address;
+        let address = self.settings.lock().unwrap().address();
         Some(format!("{URI_PREFIX}{}", glib::uri_escape_string(address, Some("/@"), false)))
     }
 
@@ -303,7 +328,7 @@ impl URIHandlerImpl for CudaIpcSrc {
         let address = escaped.and_then(|escaped| glib::uri_unescape_string(escaped, None::<&str>));
         let address = address.ok_or_else(|| bad("write the URI as in cudaipc:///tmp/cam0"))?;
         address.parse::<Address>().map_err(|error| bad(&error.to_string()))?;
-        self.settings.lock().unwrap().address = address.into();
+        self.obj().set_property("address", address.as_str());
         self.is_opened_by_uri.store(true, Ordering::Relaxed);
         Ok(())
     }

@@ -3,14 +3,17 @@
 use std::sync::atomic::Ordering;
 
 use cudaipc::Accepts;
+use cudaipc::cuda::{Context, Device};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 
 use super::CudaIpcSrc;
-use crate::caps::{self, Feature, Picture};
+use crate::bus::Error;
+use crate::caps::{self, Feature};
 
 /// What downstream takes, in each kind of memory that we can give it.
+#[derive(Default, PartialEq)]
 pub struct Offers(Vec<(Feature, gst::Caps)>);
 
 impl Offers {
@@ -19,6 +22,7 @@ impl Offers {
         let pad = source.src_pad();
         let taken = is_opened_by_uri.then(|| taken_behind_typefind(pad)).flatten();
         let taken = taken.unwrap_or_else(|| pad.peer_query_caps(None));
+        let taken = super::mux::correct(pad, taken, is_opened_by_uri);
 
         let needs_naming = |it: Feature| match it {
             // decodebin takes any memory, and only then links to what may not.
@@ -47,9 +51,10 @@ impl Offers {
         self.0.first().map(|(feature, _)| *feature)
     }
 
-    pub fn accepts(&self) -> Accepts {
+    /// What to ask of the publisher, who is not to mind the `ignored` fields.
+    pub fn accepts(&self, ignored: &[&str]) -> Accepts {
         let all: gst::Caps = self.0.iter().map(|(_, caps)| caps.clone()).collect();
-        let text = caps::to_text(&all);
+        let text = caps::to_text(&caps::without(&all, ignored));
         if text.len() <= cudaipc::limits::CAPS_BYTES
             && text.matches(';').count() < caps::MOST_STRUCTURES
         {
@@ -59,12 +64,24 @@ impl Offers {
         }
     }
 
-    /// The caps for `picture` in the memory that needs the least copying.
-    pub fn choose(&self, pad: &gst::Pad, picture: &Picture, is_on_gpu: bool) -> Option<gst::Caps> {
+    /// The memory that needs the least copying comes first.
+    fn nearest_first(&self, is_on_gpu: bool) -> impl Iterator<Item = &(Feature, gst::Caps)> {
         let mut offers: Vec<_> = self.0.iter().collect();
         offers.sort_by_key(|(feature, _)| (*feature == Feature::System) == is_on_gpu);
-        offers.into_iter().find_map(|(feature, taken)| {
-            let caps = feature.apply(&picture.caps);
+        offers.into_iter()
+    }
+
+    pub fn structures(
+        &self,
+        is_on_gpu: bool,
+    ) -> impl Iterator<Item = (Feature, &gst::StructureRef)> {
+        self.nearest_first(is_on_gpu).flat_map(|(it, caps)| caps.iter().map(|taken| (*it, taken)))
+    }
+
+    /// `caps` in the memory that needs the least copying, if downstream takes them.
+    pub fn choose(&self, pad: &gst::Pad, caps: &gst::Caps, is_on_gpu: bool) -> Option<gst::Caps> {
+        self.nearest_first(is_on_gpu).find_map(|(feature, taken)| {
+            let caps = feature.apply(caps);
             let mut completed = Some(caps.intersect(taken)).filter(|it| !it.is_empty())?;
             if pad.peer_query_accept_caps(&caps) {
                 return Some(caps);
@@ -84,4 +101,23 @@ fn taken_behind_typefind(pad: &gst::Pad) -> Option<gst::Caps> {
     }
     let is_typefind = |it: &gst::Element| it.factory().is_some_and(|it| it.name() == "typefind");
     Some(input.parent_element().filter(is_typefind)?.static_pad("src")?.peer_query_caps(None))
+}
+
+/// The context to map frames in: GStreamer's if they may become `CUDAMemory`, and else the primary
+/// one, which DeepStream uses.
+pub fn context_for(source: &CudaIpcSrc, device: Device) -> cudaipc::Result<Context> {
+    let may_be_cuda = match Offers::query(source).for_gpu() {
+        Some(Feature::System) => {
+            source.imp().is_opened_by_uri.load(Ordering::Relaxed) && Feature::Cuda.is_available()
+        }
+        feature => feature == Some(Feature::Cuda),
+    };
+    if !may_be_cuda {
+        return Context::primary(device);
+    }
+    match source.imp().contexts.ensure(source.src_pad(), Some(device)) {
+        Ok(context) => Ok(context.core),
+        Err(Error::Core(error)) => Err(error),
+        Err(error) => Err(cudaipc::Error::NoDevice(error.to_string())),
+    }
 }

@@ -1,20 +1,34 @@
 //! Turns a frame into a buffer in the memory that downstream asks for: lent, or else copied once.
 
-use cudaipc::cuda::{Context, Device, Stream};
-use cudaipc::{Allocator, Frame, Layout, Plane, Pool, Readers, View};
-use gst::prelude::*;
+use std::any::Any;
+use std::sync::Arc;
 
+use cudaipc::cuda::{Context, Device, Stream};
+use cudaipc::unstable::surface::Release;
+use cudaipc::unstable::{Route, Transfer, blocking_streams};
+use cudaipc::{Allocator, Frame, Identity, Layout, Meta, Plane, Pool, Readers, View};
+use cudaipc_convert::{PictureConverter, Source, picture_metas};
+use gst::prelude::*;
+use gst_video::VideoFrameRef;
+
+use super::conversion;
 use crate::bus::{CopyReason, Error, Result};
-use crate::caps::{Feature, Picture};
+use crate::caps::{Feature, VideoCaps};
 use crate::enums::IoMode;
 use crate::memory::context::Contexts;
 use crate::memory::gstcuda::{self, CudaContext, CudaMemory};
-use crate::memory::wrappers::{Shelf, Surface};
-use crate::memory::{mapped, nvmm, pool};
+use crate::memory::surfaces::SurfacePool;
+use crate::memory::wrappers::{Surface, WrapperCache};
+use crate::memory::{mapped, nvmm};
 
-const REQUESTED: CopyReason =
+pub const REQUESTED: CopyReason =
     CopyReason { name: "requested", explanation: "io-mode is copy. With auto, frames are lent" };
-const WINDOW: CopyReason = CopyReason {
+const CONVERT: CopyReason = CopyReason {
+    name: "convert",
+    explanation: "downstream takes another format or size than the publisher sends. Publish what it \
+                  takes, or let it take what is published",
+};
+pub const WINDOW: CopyReason = CopyReason {
     name: "window-full",
     explanation: "downstream holds nearly all the frames that may be on loan. Raise buffer-size, \
                   or shorten the queues downstream",
@@ -40,25 +54,51 @@ const OLD_GSTREAMER: CopyReason = CopyReason {
 };
 const OTHER_CONTEXT: CopyReason = CopyReason {
     name: "other-context",
-    explanation: "downstream uses another GPU or CUDA context than the frames were mapped in. \
-                  Leave cuda-device-id at -1, and link the source before it starts",
+    explanation: "downstream uses another CUDA context than the frames were mapped in. Link the \
+                  source before it starts",
+};
+const OTHER_GPU: CopyReason = CopyReason {
+    name: Route::Peer.reason(),
+    explanation: "cuda-device-id, or downstream's gpu-id, names another GPU than the frames are on",
+};
+const STAGED: CopyReason = CopyReason {
+    name: Route::Staged.reason(),
+    explanation: "cuda-device-id, or downstream's gpu-id, names another GPU than the frames are on. \
+                  They go through host memory, since peer access between the two does not work",
 };
 const DRAWN_IN_PLACE: CopyReason = CopyReason {
     name: "nvmm",
     explanation: "DeepStream elements such as nvdsosd draw in place, even on read-only memory. If \
                   nothing downstream draws, set io-mode=import",
 };
+const SURFACE_ARRAY: CopyReason = CopyReason {
+    name: "surface-array",
+    explanation: "Jetson's elements take surface arrays, and shared frames are none. If downstream \
+                  can use CUDA memory, as with compute-hw=GPU, set io-mode=import",
+};
 
 enum Target {
     System { has_video_meta: bool },
     Cuda(CudaContext),
-    Nvmm(Context, nvmm::DescriptorSize),
+    Nvmm(Context, Release),
+    SurfaceArrays(Context),
 }
 
-/// Where copies go. It is made for the first.
+impl Target {
+    fn context(&self) -> Option<&Context> {
+        match self {
+            Self::System { .. } => None,
+            Self::Cuda(context) => Some(&context.core),
+            Self::Nvmm(context, _) | Self::SurfaceArrays(context) => Some(context),
+        }
+    }
+}
+
+/// Where copies go. It is made when the first is needed.
 enum Spares {
     Buffers(gst::BufferPool),
-    Surfaces(Pool, nvmm::DescriptorSize),
+    Regions(Pool),
+    Surfaces(SurfacePool),
 }
 
 impl Drop for Spares {
@@ -71,25 +111,30 @@ impl Drop for Spares {
 
 pub struct Output {
     /// With the caps that downstream was given.
-    pub picture: Picture,
-    element: glib::WeakRef<gst::Element>,
+    video: VideoCaps,
     target: Target,
     mode: IoMode,
     spares: Option<Spares>,
+    /// Present if the frames are not in those caps.
+    converter: Option<PictureConverter>,
+    transfer: Transfer,
+    /// The last frame was copied.
+    is_copying: bool,
 }
 
 impl Output {
     /// `device` is the GPU to give frames on, if that is decided. Downstream has the caps already.
     pub fn new(
-        picture: Picture,
+        video: VideoCaps,
         mode: IoMode,
+        converts: bool,
         pad: &gst::Pad,
         contexts: &Contexts,
         device: Option<Device>,
     ) -> Result<Self> {
         // Elements such as cudadownload also learn from this query what is downstream of them.
-        let feature = picture.feature;
-        let mut query = gst::query::Allocation::new(Some(&picture.caps), feature == Feature::Nvmm);
+        let feature = video.feature;
+        let mut query = gst::query::Allocation::new(Some(&video.caps), feature == Feature::Nvmm);
         let has_video_meta = pad.peer_query(&mut query)
             && query.find_allocation_meta::<gst_video::VideoMeta>().is_some();
         let target = match feature {
@@ -98,42 +143,80 @@ impl Output {
             Feature::Nvmm => {
                 let context =
                     Context::primary(device.map_or_else(|| Device::with_ordinal(0), Ok)?)?;
-                Target::Nvmm(context, nvmm::DescriptorSize::from_answer(&query))
+                match video.caps.structure(0).and_then(|it| it.get(nvmm::MEMORY_TYPE).ok()) {
+                    Some(nvmm::SURFACE_ARRAY) => Target::SurfaceArrays(context),
+                    _ => Target::Nvmm(context, nvmm::release_downstream(&query)),
+                }
             }
         };
-        let element = pad.parent_element().ok_or(gst::FlowError::Flushing)?.downgrade();
-        Ok(Self { picture, element, target, mode, spares: None })
+        // videoscale and cudascale do not antialias either.
+        let converter = converts.then(|| PictureConverter::new(false));
+        let transfer = Transfer::default();
+        Ok(Self { video, target, mode, spares: None, converter, transfer, is_copying: false })
+    }
+
+    /// The identity and the metas of the buffer that `frame` becomes.
+    pub fn metas(&self, frame: &mut Frame) -> Result<(Identity, Vec<Meta>)> {
+        if self.converter.is_none() {
+            return Ok((frame.identity(), frame.take_metas()));
+        }
+        let size = [self.video.info.width(), self.video.info.height()];
+        let identity = frame.identity().cropped(frame.format(), frame.metas());
+        Ok((identity, picture_metas(&Source::from_frame(frame), frame.metas(), size)?))
     }
 
     /// The buffer for `frame`, and why it is a copy if it is one.
-    pub fn buffer(&mut self, frame: Frame) -> Result<(gst::Buffer, Option<CopyReason>)> {
+    pub fn buffer(&mut self, frame: Frame) -> Result<(gst::Buffer, [Option<CopyReason>; 2])> {
         let place = Place::of(&frame);
         let reason = match (self.mode, self.obstacle(&frame, &place)) {
+            _ if self.converter.is_some() => Some(CONVERT),
             (IoMode::Import, Some(reason)) => return Err(reason.forbidden_by("io-mode is import")),
             (IoMode::Import, None) => None,
             (IoMode::Copy, _) => Some(REQUESTED),
             (IoMode::Auto, obstacle) => obstacle.or_else(|| self.hazard(&frame, &place)),
         };
-        let buffer = if reason.is_some() { self.copy(frame) } else { self.lend(frame, &place) };
-        Ok((buffer?, reason))
+        self.is_copying = reason.is_some();
+        let is_torn = !self.can_gate() && !frame.wait_until_complete();
+        let (mut buffer, route) =
+            if reason.is_some() { self.copy(frame)? } else { (self.lend(frame, &place)?, None) };
+        if is_torn {
+            buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
+        }
+        Ok((buffer, copies(reason, route)))
+    }
+
+    /// Whether a gate can stand in for the CPU's wait. DeepStream's streams and contexts are out of
+    /// its reach, and a copy is waited for anyway.
+    fn can_gate(&self) -> bool {
+        matches!(self.target, Target::Cuda(_)) && !self.is_copying
+    }
+
+    /// The work that a gate must hold back. If that is none, the CPU waits.
+    pub fn waiting_readers(&self) -> fn(&Context) -> Readers {
+        if self.can_gate() { blocking_streams } else { |_| Readers::Streams(Vec::new()) }
     }
 
     /// Why the frame cannot be lent at all.
     fn obstacle(&self, frame: &Frame, place: &Place) -> Option<CopyReason> {
-        let context = match &self.target {
-            Target::System { .. } if !frame.memory().is_on_host() => return Some(DOWNLOAD),
+        match &self.target {
+            Target::System { .. } if !frame.memory().is_on_host() => Some(DOWNLOAD),
             Target::System { has_video_meta } => {
-                let is_default = place.layout == self.picture.default_layout()
-                    && place.room >= self.picture.info.size();
-                return (!has_video_meta && !is_default).then_some(LAYOUT);
+                let is_default = place.layout == self.video.default_layout()
+                    && place.room >= self.video.info.size();
+                (!has_video_meta && !is_default).then_some(LAYOUT)
             }
-            _ if !frame.memory().is_on_gpu() => return Some(UPLOAD),
-            Target::Cuda(_) if !gstcuda::can_wrap() => return Some(OLD_GSTREAMER),
-            Target::Cuda(_) if place.whole_rows() > place.room => return Some(LAYOUT),
-            Target::Cuda(context) => &context.core,
-            Target::Nvmm(context, _) => context,
-        };
-        (frame.context() != Some(context)).then_some(OTHER_CONTEXT)
+            Target::SurfaceArrays(_) => Some(SURFACE_ARRAY),
+            _ if !frame.memory().is_on_gpu() => Some(UPLOAD),
+            target
+                if frame.context().map(Context::device)
+                    != target.context().map(Context::device) =>
+            {
+                Some(OTHER_GPU)
+            }
+            Target::Cuda(_) if !gstcuda::can_wrap() => Some(OLD_GSTREAMER),
+            Target::Cuda(_) if place.whole_rows() > place.room => Some(LAYOUT),
+            target => (frame.context() != target.context()).then_some(OTHER_CONTEXT),
+        }
     }
 
     /// Why the frame had better not be lent.
@@ -148,124 +231,126 @@ impl Output {
         }
     }
 
-    fn lend(&self, frame: Frame, place: &Place) -> Result<gst::Buffer> {
-        let (picture, layout) = (&self.picture, place.layout);
-        let address = frame.start().plus(place.offset).address();
-        let memory = match &self.target {
-            Target::Nvmm(context, shown) => {
-                return nvmm::wrap(
-                    picture,
-                    *shown,
-                    context.device().ordinal(),
-                    address,
-                    &layout,
-                    frame,
-                );
-            }
-            Target::System { .. } => {
-                let size = place.size.max(picture.info.size()).min(place.room);
-                gst::Memory::from_slice(HostLoan(frame, place.offset..place.offset + size))
-            }
-            Target::Cuda(context) => {
-                let size = place.whole_rows();
-                let surface = Surface {
-                    context,
-                    stream: None,
-                    picture,
-                    address,
-                    layout,
-                    size,
-                    is_read_only: true,
-                };
-                frame.attachment::<Shelf>().wrap(&surface, frame)?
-            }
-        };
-        picture.buffer(memory, &layout)
+    fn lend(&self, mut frame: Frame, place: &Place) -> Result<gst::Buffer> {
+        if let Target::System { .. } = self.target {
+            let size = place.size.max(self.video.info.size()).min(place.room);
+            let memory =
+                gst::Memory::from_slice(HostLoan(frame, place.offset..place.offset + size));
+            return self.video.buffer(memory, &place.layout);
+        }
+        if let Target::Cuda(context) = &self.target {
+            frame.set_readers(cudaipc::unstable::blocking_streams(&context.core));
+        }
+        let (address, cache) = (frame.start().plus(place.offset).address(), frame.attachment());
+        self.wrap(address, place, true, &cache, frame)
     }
 
-    fn copy(&mut self, mut frame: Frame) -> Result<gst::Buffer> {
-        let spares = self.spares.take().map_or_else(|| self.new_spares(), Ok)?;
-        let spares = self.spares.insert(spares);
-        let picture = &self.picture;
-        let context = match &self.target {
-            Target::System { .. } => frame.context().filter(|_| !frame.memory().is_on_host()),
-            Target::Cuda(context) => Some(&context.core),
-            Target::Nvmm(context, _) => Some(context),
-        };
-        // The default stream, to follow whatever downstream still has queued on a recycled buffer.
-        let stream = context.map(Stream::default_of);
-        let fill = |to: View| -> Result<()> {
-            // SAFETY: both views hold the picture, and the copy ends before either does.
-            let queued = unsafe {
-                cudaipc::copy(&frame.view(), &to, picture.format.extents(), stream.as_ref())
-            };
-            // Some elements ignore a buffer's stream, so the copy has to be complete.
-            stream.iter().try_for_each(Stream::synchronize)?;
-            Ok(queued?)
-        };
+    /// A buffer for the GPU memory at `address`, which `owner` keeps alive.
+    fn wrap(
+        &self,
+        address: u64,
+        place: &Place,
+        is_read_only: bool,
+        cache: &Arc<WrapperCache>,
+        owner: impl Any + Send + Sync,
+    ) -> Result<gst::Buffer> {
+        let (video, layout, size) = (&self.video, place.layout, place.whole_rows());
+        match &self.target {
+            Target::Nvmm(context, shown) => {
+                nvmm::wrap(video, *shown, context.device().ordinal(), address, &layout, owner)
+            }
+            Target::Cuda(context) => {
+                let surface =
+                    Surface { context, stream: None, video, address, layout, size, is_read_only };
+                video.buffer(cache.wrap(&surface, owner)?, &layout)
+            }
+            Target::System { .. } | Target::SurfaceArrays(_) => unreachable!("it has no address"),
+        }
+    }
 
-        let buffer = match spares {
-            Spares::Surfaces(pool, shown) => {
+    fn copy(&mut self, mut frame: Frame) -> Result<(gst::Buffer, Option<Route>)> {
+        let (buffer, to) = self.spare()?;
+        let context = self.target.context();
+        // The default stream, to follow whatever downstream still has queued on a recycled buffer.
+        let stream = context.or(frame.context().filter(|_| !frame.memory().is_on_host()));
+        let (stream, format) = (stream.map(Stream::default_of), &self.video.format);
+        // SAFETY: both sides hold their pictures, and the work ends before either does.
+        let queued = unsafe {
+            let (transfer, stream) = (&mut self.transfer, stream.as_ref());
+            match &mut self.converter {
+                None => transfer.copy(&frame, &to, stream),
+                Some(it) => conversion::convert(it, transfer, &frame, format, &to, context, stream),
+            }
+        };
+        // Some elements ignore a buffer's stream, so the copy has to be complete.
+        stream.iter().try_for_each(Stream::synchronize)?;
+        frame.set_readers(Readers::Streams(Vec::new()));
+        Ok(queued.map(|route| (buffer, route))?)
+    }
+
+    /// A buffer to copy into, and its planes, which stay where they are for as long as it lives.
+    fn spare(&mut self) -> Result<(gst::Buffer, View)> {
+        self.spares = Some(self.spares.take().map_or_else(|| self.new_spares(), Ok)?);
+        match self.spares.as_mut().expect("it was just made") {
+            Spares::Surfaces(pool) => pool.acquire(&self.video),
+            Spares::Regions(pool) => {
                 let lease = pool.lease()?;
-                let (start, layout) = (lease.region().start(), *lease.layout());
-                let gpu = context.map_or(0, |context| context.device().ordinal());
-                fill(View::new(start, &layout))?;
-                nvmm::wrap(picture, *shown, gpu, start.address(), &layout, lease)?
+                let (start, layout, size) = (lease.region().start(), *lease.layout(), lease.size());
+                let place = Place { offset: 0, layout, size, room: size };
+                let cache = lease.region().attachment();
+                let buffer = self.wrap(start.address(), &place, false, &cache, lease)?;
+                // Mapping for writing tells GStreamer that the CPU's copy is out of date.
+                CudaMemory::of(&buffer).map(|memory| memory.map(true)).transpose()?;
+                Ok((buffer, View::new(start, &layout)))
             }
             Spares::Buffers(pool) => {
-                let exhausted =
-                    |_| Error::Library("allocate a frame; the GPU may be out of memory");
-                let mut buffer = pool.acquire_buffer(None).map_err(exhausted)?;
-                if let Some(memory) = CudaMemory::of(&buffer) {
-                    fill(mapped::cuda_view(&buffer, memory, picture, true)?)?;
+                let exhausted = Error::Library("allocate a frame; the GPU may be out of memory");
+                let (mut buffer, video) =
+                    (pool.acquire_buffer(None).or(Err(exhausted))?, &self.video);
+                let planes = if let Some(memory) = CudaMemory::of(&buffer) {
+                    mapped::cuda_view(&buffer, memory, video, true)?
                 } else {
-                    let to = gst_video::VideoFrameRef::from_buffer_ref_writable(
-                        buffer.make_mut(),
-                        &picture.info,
-                    );
-                    let to = to.map_err(|_| Error::Library("map a frame"))?;
-                    fill(mapped::host_view(&to, picture)?)?;
-                }
-                buffer
+                    let frame =
+                        VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), &video.info);
+                    mapped::host_view(&frame.or(Err(Error::Library("map a frame")))?, video)?
+                };
+                Ok((buffer, planes))
             }
-        };
-        frame.set_readers(Readers::Streams(Vec::new()));
-        Ok(buffer)
+        }
     }
 
     fn new_spares(&self) -> Result<Spares> {
+        let regions = |context| {
+            let allocator = Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
+            let allocator = allocator.ok_or(Error::Library("allocate GPU memory for a copy"))?;
+            Ok(Spares::Regions(Pool::for_format(allocator, &self.video.format)))
+        };
+        // GStreamer's pool lacks some formats, and the last row of chroma if the height is odd.
+        let info = &self.video.info;
+        let suits_pool = gstcuda::can_allocate(info.name()) && info.height().is_multiple_of(2);
         let pool = match &self.target {
-            Target::Nvmm(context, shown) => {
-                let allocator = gpu_allocator(context)?;
-                return Ok(Spares::Surfaces(
-                    Pool::for_format(allocator, &self.picture.format),
-                    *shown,
-                ));
-            }
             Target::System { .. } => gst_video::VideoBufferPool::new().upcast(),
-            // GStreamer's own pool leaves out the last row of chroma in some formats.
-            Target::Cuda(context) if gstcuda::can_wrap() && self.picture.info.height() % 2 == 1 => {
-                let element = self.element.upgrade().ok_or(gst::FlowError::Flushing)?;
-                pool::new(
-                    &element,
-                    gpu_allocator(&context.core)?,
-                    Some(context.clone()),
-                    &self.picture,
-                )?
-            }
-            Target::Cuda(context) => context.new_pool(),
+            Target::Cuda(context) if suits_pool || !gstcuda::can_wrap() => context.new_pool(),
+            Target::Cuda(context) => return regions(&context.core),
+            Target::Nvmm(context, _) => return regions(context),
+            Target::SurfaceArrays(it) => return Ok(Spares::Surfaces(SurfacePool::new(it))),
         };
         let mut config = pool.config();
-        config.set_params(Some(&self.picture.caps), self.picture.info.size() as u32, 0, 0);
+        config.set_params(Some(&self.video.caps), self.video.info.size() as u32, 0, 0);
         config.add_option(gst_video::BUFFER_POOL_OPTION_VIDEO_META);
         let started = pool.set_config(config).and_then(|()| pool.set_active(true));
         started.map(|()| Spares::Buffers(pool)).map_err(|_| Error::Library("start a buffer pool"))
     }
 }
 
-fn gpu_allocator(context: &Context) -> Result<Allocator> {
-    let allocator = Some(Allocator::auto(context)?.0).filter(|it| it.kind().is_on_gpu());
-    allocator.ok_or(Error::Library("allocate GPU memory for a copy"))
+/// The copies that were made for `reason`. A converted frame takes a second to reach another GPU.
+fn copies(reason: Option<CopyReason>, route: Option<Route>) -> [Option<CopyReason>; 2] {
+    let crossing = route.map(|it| if it == Route::Staged { STAGED } else { OTHER_GPU });
+    match reason {
+        Some(CONVERT) => [reason, crossing],
+        Some(OTHER_GPU) => [crossing.or(reason), None],
+        _ => [reason, None],
+    }
 }
 
 /// A frame's part of its region.
@@ -304,10 +389,24 @@ impl Place {
     }
 }
 
-struct HostLoan(Frame, std::ops::Range<usize>);
+/// A part of a frame's region.
+pub struct HostLoan(pub Frame, pub std::ops::Range<usize>);
 
 impl AsRef<[u8]> for HostLoan {
     fn as_ref(&self) -> &[u8] {
         &self.0.bytes().expect("only host frames are lent as system memory")[self.1.clone()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_converted_frames_way_to_another_gpu_is_a_copy_of_its_own() {
+        assert_eq!(copies(Some(CONVERT), None), [Some(CONVERT), None]);
+        assert_eq!(copies(Some(CONVERT), Some(Route::Peer)), [Some(CONVERT), Some(OTHER_GPU)]);
+        assert_eq!(copies(Some(CONVERT), Some(Route::Staged)), [Some(CONVERT), Some(STAGED)]);
+        assert_eq!(copies(Some(REQUESTED), Some(Route::Peer)), [Some(REQUESTED), None]);
     }
 }

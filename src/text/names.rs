@@ -1,17 +1,22 @@
 //! A bound on the names that peers make this process intern, since GLib never frees a quark.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 const MAX_LEN: usize = 256;
 
-/// An allowance of new quarks. Names that the process already knows cost nothing.
+/// An allowance of new quarks, which grows by one each second so that a long run never ends it for
+/// good. Names that the process already knows cost nothing.
 pub struct Names {
-    left: AtomicUsize,
+    allowance: u64,
+    used: AtomicU64,
+    first_use: OnceLock<Duration>,
 }
 
 impl Names {
-    pub const fn new(allowance: usize) -> Self {
-        Self { left: AtomicUsize::new(allowance) }
+    pub const fn new(allowance: u64) -> Self {
+        Self { allowance, used: AtomicU64::new(0), first_use: OnceLock::new() }
     }
 
     /// The quark for any short text.
@@ -19,10 +24,14 @@ impl Names {
         if name.len() > MAX_LEN || name.contains('\0') {
             return None;
         }
-        glib::Quark::try_from_str(name).or_else(|| {
-            self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok()?;
-            Some(glib::Quark::from_str(name))
-        })
+        glib::Quark::try_from_str(name)
+            .or_else(|| self.take_one(cudaipc::now()).then(|| glib::Quark::from_str(name)))
+    }
+
+    pub(super) fn take_one(&self, now: Duration) -> bool {
+        let most =
+            self.allowance + now.saturating_sub(*self.first_use.get_or_init(|| now)).as_secs();
+        self.used.fetch_update(Relaxed, Relaxed, |used| (used < most).then_some(used + 1)).is_ok()
     }
 
     /// An empty structure, if GStreamer takes that name without complaint.

@@ -33,19 +33,20 @@ pub fn parse(reader: &mut Reader, text: &str) -> Option<gst::Sample> {
     let parts = text.splitn(5, ':').map(|part| (part != NONE).then_some(part));
     let [buffer, caps, segment, info] = parts.collect::<Vec<_>>().try_into().ok()?;
 
-    let mut sample = gst::Sample::builder().build();
-    let parts = sample.get_mut()?;
-    parts.set_buffer(Some(&scalar::parse_buffer(buffer?)?));
-    if let Some(caps) = caps {
-        parts.set_caps(Some(&reader.caps(&decode(caps)?)?));
+    let buffer = scalar::parse_buffer(buffer?)?;
+    let caps = caps.map_or(Some(None), |it| reader.caps(&decode(it)?).map(Some))?;
+    let segment = segment.map_or(Some(None), |it| parse_segment(reader, &decode(it)?).map(Some))?;
+    let mut sample = gst::Sample::builder().buffer(&buffer);
+    if let Some(caps) = &caps {
+        sample = sample.caps(caps);
     }
-    if let Some(segment) = segment {
-        parts.set_segment(Some(&parse_segment(reader, &decode(segment)?)?));
+    if let Some(segment) = &segment {
+        sample = sample.segment(segment);
     }
     if let Some(info) = info {
-        parts.set_info(Some(reader.structure(&decode(info)?)?));
+        sample = sample.info(reader.structure(&decode(info)?)?);
     }
-    Some(sample)
+    Some(sample.build())
 }
 
 pub fn segment_to_string(segment: &gst::Segment) -> Option<String> {

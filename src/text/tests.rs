@@ -185,9 +185,20 @@ fn absurd_sizes_are_refused() {
 #[test]
 fn only_new_names_use_up_the_allowance() {
     let names = Names::new(1);
+    // An allowance that is first used in the far future does not grow during the test.
+    assert!(names.take_one(std::time::Duration::MAX));
+    assert!(names.intern("a name first seen here").is_none());
+    assert!(Names::new(1).intern("a name first seen here").is_some());
     assert!(names.intern("a name first seen here").is_some());
-    assert!(names.intern("another name first seen here").is_none());
-    assert!(names.intern("a name first seen here").is_some());
+}
+
+#[test]
+fn the_allowance_grows_by_one_name_each_second() {
+    let names = Names::new(2);
+    let taken_at = |seconds| {
+        (0..100).filter(|_| names.take_one(std::time::Duration::from_secs(seconds))).count()
+    };
+    assert_eq!([10, 10, 11, 16].map(taken_at), [2, 0, 1, 5]);
 }
 
 pub const TYPES: &str = "int uint gint64 guint64 gchar guchar glong float double boolean string \

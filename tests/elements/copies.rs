@@ -235,3 +235,35 @@ fn a_floating_pool_keeps_its_owners_reference() {
     assert_eq!(pool.ref_count(), 2);
     drop(spare);
 }
+
+#[test]
+fn a_decoder_that_pads_its_pictures_and_keeps_them_mapped_needs_no_copy() {
+    use gst_video::{BUFFER_POOL_OPTION_VIDEO_ALIGNMENT as ALIGNMENT, VideoBufferPoolConfig};
+
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "");
+    let feed = Feed::new(Memory::Host, &format!("{} allow-copy=false", socket.lossless_sink()));
+    let mut query = gst::query::Allocation::new(Some(&SMALL.parse().unwrap()), true);
+    assert!(feed.pad.peer_query(&mut query));
+    let pool = query.allocation_pools().next().unwrap().0.unwrap();
+    assert!(pool.has_option(ALIGNMENT));
+    let mut config = pool.config();
+    config.add_option(ALIGNMENT);
+    config.set_video_alignment(&gst_video::VideoAlignment::new(2, 30, 32, 1, &[127; 4]));
+    pool.set_config(config).unwrap();
+    pool.set_active(true).unwrap();
+
+    let mut buffer = pool.acquire_buffer(None).unwrap();
+    let meta = buffer.meta::<gst_video::VideoMeta>().unwrap();
+    assert_eq!((meta.stride(), meta.offset()), (&[512][..], &[2 * 512 + 32 * 4][..]));
+    assert!(buffer.size() >= 80 * 512);
+    crate::support::paint(buffer.get_mut().unwrap(), &feed.info(), |_, _, _| 7);
+    // That is what GStreamer makes of a reference picture, and of a buffer that is cut to size.
+    let copy = buffer.copy_deep().unwrap();
+    let mut part = buffer.copy();
+    part.make_mut().replace_all_memory(buffer.peek_memory(0).share(..70 * 512));
+    for buffer in [buffer, copy, part] {
+        feed.push(buffer);
+        assert_eq!(number(&consumer.pull().unwrap()), 0x0707_0707);
+    }
+}

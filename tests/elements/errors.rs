@@ -30,10 +30,10 @@ fn a_mode_that_needs_a_driver_says_how_to_get_one() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_consumer_that_cannot_see_the_gpu_fails_alone() {
+fn a_consumer_that_cannot_see_the_gpu_fails_alone_if_the_sink_may_not_copy() {
     crate::support::init();
     let socket = Socket::new();
-    let feed = Feed::new(Memory::Gpu, &socket.sink());
+    let feed = Feed::new(Memory::Gpu, &format!("{} allow-copy=false", socket.sink()));
     feed.send([0]);
     let printed = failure_without_a_device(&format!("{} ! fakesink", socket.source()));
     assert_mentions(&printed, &["CUDA", "--gpus"]);

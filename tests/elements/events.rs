@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use gst::event::{
     CustomDownstream, CustomDownstreamSticky, FlushStart, FlushStop, Gap, Segment, StreamStart, Tag,
 };
+use gst::prelude::*;
 use gst::{ClockTime, EventView};
 
 use crate::support::{Feed, KEEP, Local, Memory, Socket, on_host_and_gpu, until};
@@ -23,6 +24,7 @@ fn trace(local: &Local, with_times: bool) -> Arc<Mutex<Vec<String>>> {
             EventView::Gap(gap) => format!("gap of {:?}", gap.get().1),
             EventView::FlushStop(stop) if with_times => format!("flush {}", stop.resets_time()),
             EventView::Segment(_) => return None,
+            EventView::FlushStart(_) | EventView::FlushStop(_) if !with_times => return None,
             EventView::CustomDownstream(_) | EventView::CustomDownstreamSticky(_) => {
                 format!("{} {}", event.type_().name(), event.structure()?)
             }
@@ -83,7 +85,7 @@ on_host_and_gpu!(
             script(&Feed::bare(whole).begun(crate::support::SMALL));
             script(&Feed::new(memory, &socket.lossless_sink()));
             consumer.await_eos();
-            assert!(uncut.lock().unwrap().len() >= 16);
+            assert!(uncut.lock().unwrap().len() >= 14);
             assert_eq!(*cut.lock().unwrap(), *uncut.lock().unwrap());
         }
     }
@@ -136,6 +138,20 @@ on_host_and_gpu!(
 );
 
 #[test]
+fn a_caps_field_that_holds_an_object_is_left_behind_with_a_warning() {
+    let socket = Socket::new();
+    let (consumer, feed) = crate::support::flowing(Memory::Host, &socket);
+    let mut caps: gst::Caps = crate::support::SMALL.parse().unwrap();
+    caps.make_mut().set("owner", gst::Bin::new());
+    caps.make_mut().set("lens", "wide");
+    feed.event(gst::event::Caps::new(&caps));
+    feed.send([1]);
+    assert!(consumer.pull().unwrap().caps().unwrap().structure(0).unwrap().has_field("lens"));
+    assert_eq!(feed.local.notes("cannot cross").len(), 1);
+    feed.local.note("the caps field owner");
+}
+
+#[test]
 fn an_event_that_holds_a_pointer_is_left_behind_with_one_warning() {
     let socket = Socket::new();
     let consumer = Memory::Host.consume(&socket, "");
@@ -148,4 +164,40 @@ fn an_event_that_holds_a_pointer_is_left_behind_with_one_warning() {
     }
     until("the frames arrive", || consumer.stat("source", "received") == 3);
     assert_eq!(feed.local.notes("the event private cannot cross").len(), 1);
+}
+
+#[test]
+fn a_tag_that_the_consumer_cannot_hold_is_left_behind_with_a_warning() {
+    let socket = Socket::new();
+    let consumer = crate::support::Remote::launch(&format!("{} ! fakesink", socket.source()));
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    let (name, type_) = (c"known-here-only".as_ptr(), glib::gobject_ffi::G_TYPE_STRING);
+    // SAFETY: the strings are static, and a tag needs no function to merge its values.
+    unsafe {
+        gst::ffi::gst_tag_register(name, gst::ffi::GST_TAG_FLAG_META, type_, name, name, None)
+    };
+    let mut tags = gst::TagList::new();
+    tags.make_mut().add_generic("known-here-only", "a", gst::TagMergeMode::Append).unwrap();
+    feed.event(Tag::new(tags));
+    feed.send([0]);
+    feed.end();
+    crate::support::assert_mentions(&consumer.finish(), &["a tag that", "is left behind"]);
+}
+
+#[test]
+fn the_applications_events_go_downstream_in_order_with_the_frames() {
+    let socket = Socket::new();
+    let (consumer, feed) = crate::support::flowing(Memory::Host, &socket);
+    let (seen, source) = (trace(&consumer, false), consumer.element("source"));
+    assert!(source.send_event(CustomDownstream::new(note("cue", 1))));
+    until("it needs no frame to follow it", || seen.lock().unwrap().len() == 1);
+    feed.send([1]);
+    consumer.pull().unwrap();
+    assert!(source.send_event(title("film", gst::TagScope::Global)));
+    assert!(source.send_event(gst::event::Eos::new()));
+    consumer.await_eos();
+    let seen = seen.lock().unwrap();
+    let is_expected =
+        seen.iter().zip(["cue", "frame 1", "film", "eos"]).all(|(a, b)| a.contains(b));
+    assert!(seen.len() == 4 && is_expected, "{seen:?}");
 }

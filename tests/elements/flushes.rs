@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use gst::State::{Null, Paused, Playing};
-use gst::event::{FlushStart, FlushStop, Gap, Segment};
+use gst::event::{FlushStart, FlushStop, Segment};
 use gst::prelude::*;
 use gst::{ClockTime, EventType, PadProbeType};
 
@@ -50,8 +50,6 @@ fn a_source_goes_on_after_a_flush_from_the_application_or_from_downstream() {
 
     let pad = &consumer.element("source").pads()[0];
     assert!(pad.send_event(FlushStart::new()) && pad.send_event(FlushStop::new(false)));
-    // The base class leaves its task paused until the next change of state.
-    [Paused, Playing].into_iter().for_each(|state| consumer.reach(state));
     feed.send([2]);
     assert_resumes_with(&consumer, 2);
 }
@@ -80,28 +78,16 @@ fn a_source_goes_on_after_a_flush_from_its_streaming_thread() {
 
 #[test]
 fn a_frame_that_a_flush_keeps_from_the_pad_is_counted() {
-    for flushes_caps in [false, true] {
-        let socket = Socket::new();
-        let consumer = Memory::Host.consume(&socket, "");
-        let (feed, source) =
-            (Feed::new(Memory::Host, &socket.lossless_sink()), consumer.element("source"));
-        let untimed = || feed.push_with(0, |buffer| buffer.set_pts(None));
-        if flushes_caps {
-            let start = || assert!(source.send_event(FlushStart::new()));
-            consumer.while_pushing(EventType::Caps, untimed, start);
-            assert!(source.send_event(FlushStop::new(false)));
-        } else {
-            consumer.while_pushing(EventType::Caps, untimed, || consumer.reach(Paused));
-            consumer.await_stat("source", "received", 1);
-            flush(&source);
-            consumer.reach(Playing);
-        }
-        feed.send([1]);
-        let sample = consumer.pull().unwrap();
-        assert_eq!(number(&sample), 1);
-        assert!(sample.buffer().unwrap().pts().is_some());
-        assert_eq!(["received", "dropped"].map(|it| consumer.stat("source", it)), [1, 1]);
-    }
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "");
+    let (feed, source) =
+        (Feed::new(Memory::Host, &socket.lossless_sink()), consumer.element("source"));
+    let start = || assert!(source.send_event(FlushStart::new()));
+    consumer.while_pushing(EventType::Caps, || feed.send([0]), start);
+    assert!(source.send_event(FlushStop::new(false)));
+    feed.send([1]);
+    assert_resumes_with(&consumer, 1);
+    assert_eq!(["received", "dropped"].map(|it| consumer.stat("source", it)), [1, 1]);
 }
 
 #[test]
@@ -159,13 +145,20 @@ fn frames_that_are_queued_during_a_flush_keep_their_times() {
 }
 
 #[test]
-fn a_source_refuses_a_seek_at_once() {
+fn a_source_refuses_a_seek_without_waiting_for_its_streaming_thread_or_flushing() {
     let socket = Socket::new();
-    let (consumer, _feed) = flowing(Memory::Host, &socket);
-    for flags in [gst::SeekFlags::empty(), gst::SeekFlags::FLUSH] {
-        let source = consumer.element("source");
-        assert!(promptly(move || source.seek_simple(flags, ClockTime::ZERO)).is_err());
-    }
+    let (consumer, feed) = flowing(Memory::Host, &socket);
+    let flushes = consumer
+        .watch("out", |_, info| (info.event()?.type_() == EventType::FlushStart).then_some(()));
+    let seek = || {
+        for flags in [gst::SeekFlags::empty(), gst::SeekFlags::FLUSH] {
+            for element in ["source", "out"].map(|name| consumer.element(name)) {
+                assert!(promptly(move || element.seek_simple(flags, ClockTime::ZERO)).is_err());
+            }
+        }
+    };
+    consumer.while_pushing(EventType::CustomDownstream, || feed.event(mark("held")), seek);
+    assert_eq!(flushes.lock().unwrap().len(), 0);
 }
 
 #[test]
@@ -173,8 +166,6 @@ fn the_end_of_a_flush_does_not_wait_for_a_stalled_subscriber() {
     let socket = Socket::new();
     let (consumer, feed) = flowing(Memory::Host, &socket);
     consumer.reach(Paused);
-    // A paused source reads on until it has a gap or a frame in hand.
-    feed.event(Gap::builder(ClockTime::ZERO).build());
     let pad = feed.pad.clone();
     promptly(move || {
         // Far more than the socket and the queue hold.

@@ -54,18 +54,19 @@ fn locate(buffer: &gst::BufferRef, access: u32) -> (Context, Stream, u64) {
     }
 }
 
-fn hold_up(stream: &Stream) {
-    extern "C" fn nap(_: Handle) {
-        std::thread::sleep(Duration::from_millis(20));
+fn hold_up(stream: &Stream, milliseconds: u64) {
+    extern "C" fn nap(milliseconds: u64) {
+        std::thread::sleep(Duration::from_millis(milliseconds));
     }
-    // SAFETY: the stream is valid, and the function ignores its argument.
+    // SAFETY: the stream is valid, and the function takes its argument for a number.
     let result = unsafe {
-        call!(DRIVER.cuLaunchHostFunc(stream.as_raw() => Handle, nap => extern "C" fn(Handle), std::ptr::null_mut() => Handle) -> u32)
+        call!(DRIVER.cuLaunchHostFunc(stream.as_raw() => Handle, nap => extern "C" fn(u64), milliseconds => u64) -> u32)
     };
     assert_eq!(result, 0);
 }
 
-fn produce(address: &str) {
+/// `delay` gives the milliseconds that each frame's write takes.
+fn produce(address: &str, delay: fn(u32) -> u64) {
     let sink = format!(
         "rscudaipcsink name=sink address={address} delivery=lossless wait-for-subscribers=1 allow-copy=false sync=false"
     );
@@ -75,9 +76,7 @@ fn produce(address: &str) {
         let buffer = feed.blank();
         let (context, stream, address) = locate(&buffer, gst::ffi::GST_MAP_WRITE);
         let _entered = context.enter().unwrap();
-        if n <= FRAMES / 2 {
-            hold_up(&stream);
-        }
+        hold_up(&stream, delay(n));
         // SAFETY: the frame has at least that many words.
         let result = unsafe {
             call!(DRIVER.cuMemsetD32Async(address => u64, n => u32, WORDS => usize, stream.as_raw() => Handle) -> u32)
@@ -89,20 +88,51 @@ fn produce(address: &str) {
     assert!(feed.local.stat("sink", "fenced") > 0);
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn slow_writes_and_slow_reads_give_no_torn_or_stale_frame() {
+/// A producer in another process, and a consumer that is not started. In that process it is `None`.
+fn pair(wait_on: &str, delay: fn(u32) -> u64) -> Option<(Socket, Remote, Local)> {
     if let Ok(address) = std::env::var(PRODUCER) {
-        return produce(&address);
+        produce(&address, delay);
+        return None;
     }
     let socket = Socket::new();
     let mut this_test = Command::new(std::env::current_exe().unwrap());
     this_test.args(["--ignored", "--exact", std::thread::current().name().unwrap()]);
     let producer = Remote::run(this_test.env(PRODUCER, socket.path()));
     let consumer = Local::new(&format!(
-        "{} io-mode=import ! {CAPS} ! fakesink name=out sync=false enable-last-sample=false",
+        "{} io-mode=import wait-on={wait_on} ! {CAPS} ! \
+         fakesink name=out sync=false enable-last-sample=false",
         socket.source()
     ));
+    Some((socket, producer, consumer))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn slow_writes_and_slow_reads_give_no_torn_or_stale_frame() {
+    slow_writes_and_slow_reads("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nor_do_they_when_the_gpu_waits() {
+    slow_writes_and_slow_reads("gpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stop_names_the_frame_that_the_gpu_still_waits_for() {
+    let delay = |n| if n < 5 { 20 } else { 600_000 };
+    let Some((_socket, _producer, consumer)) = pair("gpu", delay) else { return };
+    let consumer = consumer.started();
+    consumer.await_stat("source", "received", 5);
+    consumer.reach(gst::State::Ready);
+    consumer.note("frame 4 may be incomplete");
+    assert!(consumer.stat("source", "incomplete") > 0);
+}
+
+fn slow_writes_and_slow_reads(wait_on: &str) {
+    let delay = |n| if n <= FRAMES / 2 { 20 } else { 0 };
+    let Some((_socket, producer, consumer)) = pair(wait_on, delay) else { return };
 
     // Each read is only queued, on a stream that the source does not know, and the buffer is
     // dropped at once.
@@ -122,7 +152,7 @@ fn slow_writes_and_slow_reads_give_no_torn_or_stale_frame() {
         let index = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         assert!(index < FRAMES);
         if index >= FRAMES / 2 {
-            hold_up(stream);
+            hold_up(stream, 20);
         }
         let copy = copies + u64::from(index) * WORDS as u64 * 4;
         // SAFETY: both sides have that many bytes.
@@ -148,5 +178,6 @@ fn slow_writes_and_slow_reads_give_no_torn_or_stale_frame() {
     };
     let seen: Vec<_> = reads.lock().unwrap().iter().flat_map(read_back).collect();
     assert_eq!(seen, Vec::from_iter(1..=FRAMES));
+    assert_eq!(consumer.stat("source", "gpu-waits") > 0, wait_on == "gpu");
     producer.finish();
 }

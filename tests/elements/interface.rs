@@ -174,3 +174,52 @@ fn the_manual_lists_every_property_with_its_default() {
         assert_eq!(BTreeMap::from_iter(rows), actual);
     }
 }
+
+#[test]
+fn the_source_keeps_the_properties_and_queries_of_its_base_class() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consumer(&socket, "num-buffers=2 do-timestamp=true");
+    let source: gst_base::PushSrc = consumer.element("source").downcast().unwrap();
+    assert_eq!(source.set_state(gst::State::Paused), Ok(gst::StateChangeSuccess::NoPreroll));
+    consumer.reach(gst::State::Playing);
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.push_with(0, |buffer| buffer.set_pts(None));
+    feed.send(1..4);
+    let buffers = Vec::from_iter(consumer.samples().iter().filter_map(|it| it.buffer_owned()));
+    assert_eq!(buffers.len(), 2);
+    assert!(buffers[0].pts().is_some() && buffers[0].pts() == buffers[0].dts());
+    assert_eq!(source.query_position(), buffers[1].pts().opt_add(buffers[1].duration()));
+    let mut seeking = gst::query::Seeking::new(gst::Format::Time);
+    assert!(source.query(&mut seeking) && !seeking.result().0);
+
+    consumer.reach(gst::State::Null);
+    source.set_property("is-live", false);
+    assert_eq!(source.set_state(gst::State::Paused), Ok(gst::StateChangeSuccess::Success));
+    source.set_state(gst::State::Null).unwrap();
+}
+
+#[test]
+fn a_setting_that_has_no_effect_gives_a_warning() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "buffer-size=300");
+    consumer.note("buffer-size counts as 256");
+    let source = consumer.element("source");
+    source.set_property("address", socket.to_string());
+    source.set_property("io-mode", source.property_value("io-mode"));
+    source.set_property("processing-deadline", 1u64);
+    assert_eq!(consumer.notes("no effect"), [""; 0]);
+    source.set_property("reconnect", false);
+    consumer.note("reconnect has no effect");
+}
+
+#[test]
+fn the_sources_log_has_its_state_changes_events_and_buffers() {
+    let socket = Socket::new();
+    let feed = Feed::new(Memory::Host, &socket.sink());
+    feed.send([0]);
+    let line = format!("{} num-buffers=1 ! fakesink", socket.source());
+    let log = Remote::launch_with(&[("GST_DEBUG", "rscudaipcsrc:7")], &line).finish();
+    let expected =
+        ["changing state", "downstream takes", "received a \"segment\"", "pushing frame 0"];
+    crate::support::assert_mentions(&log, &expected);
+}

@@ -290,3 +290,92 @@ fn a_source_that_has_ended_does_not_hold_up_a_producer_that_plays_again() {
     feed.send(0..40);
     assert_eq!(consumer.stat("source", "connections"), 1);
 }
+
+#[test]
+fn a_source_leaves_its_publisher_however_its_stream_ends() {
+    for (ending, is_ended_by_application) in [
+        ("num-buffers=3", false),
+        ("! identity error-after=3", false),
+        ("! identity eos-after=3", false),
+        ("", true),
+    ] {
+        let socket = Socket::new();
+        let consumer = Local::play(&format!("{} {ending} ! {KEEP}", socket.source()));
+        let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+        feed.send([0]);
+        if is_ended_by_application {
+            consumer.pipeline.send_event(gst::event::Eos::new());
+        }
+        // Far more than its window, which a source that stayed would never empty.
+        let feed = crate::support::promptly(move || {
+            feed.send(1..100);
+            feed
+        });
+        feed.local.await_subscribers(0);
+        until("the stream ends", || consumer.has_ended());
+        assert_eq!(consumer.errors().is_empty(), !ending.contains("error"), "{ending}");
+    }
+}
+
+#[test]
+fn with_ignore_eos_a_source_follows_a_producer_that_loops_and_then_the_next_one() {
+    let socket = Socket::new();
+    let consumer = Memory::Host.consume(&socket, "ignore-eos=true");
+    for _ in 0..2 {
+        let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+        for _ in 0..2 {
+            feed.send(0..3);
+            feed.end();
+            (0..3).for_each(|n| assert_eq!(number(&consumer.pull().unwrap()), n));
+            feed.event(gst::event::FlushStart::new());
+            feed.event(gst::event::FlushStop::new(true));
+            feed.event(gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new()));
+        }
+    }
+    assert!(!consumer.has_ended());
+}
+
+#[test]
+fn a_publishers_failure_is_never_a_clean_end() {
+    let socket = Socket::new();
+    let consumers = ["", "reconnect=false"].map(|it| Memory::Host.consume(&socket, it));
+    let publisher = crate::support::publish_padded(&socket);
+    consumers.iter().for_each(|consumer| drop(consumer.pull().unwrap()));
+    publisher.fail("the camera is unplugged");
+    let _ = publisher.finish(Some(crate::support::PATIENCE));
+    let [patient, strict] = consumers;
+    assert_mentions(&strict.error(), &["failed", "the camera is unplugged"]);
+    patient.note("the camera is unplugged");
+    until("the loss is told", || losses(&patient).first().is_some_and(|it| it == "failed"));
+
+    drop(publisher);
+    Feed::new(Memory::Host, &socket.lossless_sink()).send([7]);
+    assert_eq!(number(&patient.pull().unwrap()), 7);
+    assert!(!patient.has_ended());
+}
+
+#[test]
+fn a_source_may_feed_a_pad_that_has_no_element() {
+    let socket = Socket::new();
+    let consumer = Local::new(&format!("{} identity", socket.source()));
+    let (tell, buffers) = std::sync::mpsc::channel();
+    let pad = gst::Pad::builder(gst::PadDirection::Sink)
+        .chain_function(move |_, _, buffer| {
+            tell.send(buffer).map(|()| gst::FlowSuccess::Ok).or(Err(gst::FlowError::Flushing))
+        })
+        .event_function(|_, _, _| true)
+        .query_function(|_, _, query| match query.view_mut() {
+            gst::QueryViewMut::Caps(it) => {
+                it.set_result(&gst::Caps::new_empty_simple("video/x-raw"));
+                true
+            }
+            _ => false,
+        })
+        .build();
+    pad.set_active(true).unwrap();
+    consumer.element("source").pads()[0].link(&pad).unwrap();
+    let _consumer = consumer.started();
+    let feed = Feed::new(Memory::Host, &socket.lossless_sink());
+    feed.send([0]);
+    buffers.recv_timeout(crate::support::PATIENCE).unwrap();
+}

@@ -1,4 +1,4 @@
-//! Caps negotiation across the socket.
+//! Caps negotiation across the socket, for subscribers that do not convert.
 
 use gst::prelude::*;
 use gst_video::VideoInfo;
@@ -16,7 +16,7 @@ fn converter(memory: Memory, properties: &str) -> String {
 
 fn wanting(memory: Memory, socket: &Socket, fields: &str) -> Local {
     let filter = format!("capsfilter name=filter caps=\"{},{fields}\"", memory.caps());
-    memory.play(&format!("{} ! {filter} ! {KEEP}", socket.source()))
+    memory.play(&format!("{} io-mode=import ! {filter} ! {KEEP}", socket.source()))
 }
 
 fn width(sample: &gst::Sample) -> u32 {
@@ -164,7 +164,10 @@ on_host_and_gpu!(
             memory.camera("is-live=true"),
             socket.sink()
         ));
-        assert_mentions(&wanting(memory, &socket, WISH).error(), &["upstream", "NV12", "RGBA"]);
+        assert_mentions(
+            &wanting(memory, &socket, WISH).error(),
+            &["upstream", "NV12", "RGBA", "add videoconvert after the source"],
+        );
         assert_eq!(width(&memory.consume(&socket, "").pull().unwrap()), 64);
         assert_eq!(producer.errors(), [""; 0]);
     }

@@ -61,7 +61,7 @@ fn a_descriptor_that_cannot_be_shared_is_refused_with_a_remedy() {
     for sizes in SIZES {
         for (change, words) in [
             (Field::Batch(4, 2), ["batch", "nvstreamdemux"]),
-            (Field::Batch(16, 4), ["surface-array", "nvvideoconvert"]),
+            (Field::Batch(16, 6), ["neither CUDA memory", "nvvideoconvert"]),
             (Field::Surface(16, 1), ["block-linear", "nvvideoconvert"]),
             (Field::Surface(0, 32), ["does not match", "nvvideoconvert"]),
             (Field::Surface(32, PITCH), ["does not match", "nvvideoconvert"]),

@@ -1,6 +1,4 @@
 //! A live source may be paused and stopped wherever its streaming thread is.
-//!
-//! The base class does most to upset that from GStreamer 1.24 on.
 
 use std::sync::{Arc, Mutex};
 
@@ -56,66 +54,48 @@ on_host_and_gpu!(
 );
 
 #[test]
-fn a_gap_waits_for_the_end_of_a_pause() {
-    let socket = Socket::new();
-    let (consumer, feed) = flowing(Memory::Host, &socket);
-    let came_while_paused = consumer.watch("source", |pad, info| {
-        let (_, state, next) = pad.parent_element()?.state(gst::ClockTime::ZERO);
-        (info.event()?.type_() == EventType::Gap).then_some(state != Playing && next != Playing)
-    });
-    for round in 1..50 {
-        consumer.reach(Paused);
-        feed.event(gst::event::Gap::builder(gst::ClockTime::from_seconds(round)).build());
-        feed.send([round as u32]);
-        consumer.reach(Playing);
-        consumer.pull().unwrap();
-    }
-    assert_eq!(*came_while_paused.lock().unwrap(), [false; 49]);
-}
-
-#[test]
-fn a_paused_source_takes_other_events_and_lets_its_publisher_end() {
+fn a_paused_source_takes_nothing_and_catches_up_in_order() {
     let socket = Socket::new();
     let (consumer, feed) = flowing(Memory::Host, &socket);
     consumer.pause_while_reading(&feed);
-    let marks = consumer.watch("source", |_, info| info.event()?.has_name("late").then_some(()));
+    let seen = consumer.watch("source", |pad, info| {
+        let (_, state, next) = pad.parent_element()?.state(gst::ClockTime::ZERO);
+        Some((info.event().map(|event| event.type_()), state == Playing || next == Playing))
+    });
+    feed.event(gst::event::Gap::builder(gst::ClockTime::SECOND).build());
     feed.event(mark("late"));
-    until("the event arrives", || !marks.lock().unwrap().is_empty());
-    promptly(move || feed.end());
+    feed.send([1]);
+    age();
     consumer.reach(Playing);
-    consumer.await_eos();
+    assert_eq!(number(&consumer.pull().unwrap()), 1);
+    let order = [Some(EventType::Gap), Some(EventType::CustomDownstream), None];
+    assert!(seen.lock().unwrap().ends_with(&order.map(|it| (it, true))));
 }
 
 #[test]
-fn an_error_during_a_pause_ends_the_stream() {
+fn an_error_ends_the_stream_once_whatever_pauses_follow() {
     let socket = Socket::new();
     let consumer = Memory::Host.consumer(&socket, "connection-timeout=1");
     let events = consumer.watch("source", |_, info| Some(info.event()?.type_()));
     consumer.set_state(Playing);
     consumer.note("waiting");
-    consumer.reach(Paused);
-    consumer.error();
-    consumer.reach(Playing);
+    [Paused, Playing].into_iter().for_each(|state| consumer.reach(state));
     until("the stream ends", || events.lock().unwrap().contains(&EventType::Eos));
-    assert_eq!(consumer.errors().iter().filter(|it| it.contains("no publisher")).count(), 1);
+    [Paused, Playing, Null].into_iter().for_each(|state| consumer.reach(state));
+    assert_eq!(consumer.errors().len(), 1);
+    assert!(consumer.error().contains("no publisher"));
 }
 
 #[test]
 fn a_source_can_be_stopped_or_ended_just_as_it_starts_to_play() {
     let socket = Socket::new();
     let consumer = Memory::Host.consumer(&socket, "");
-    let (ended, has_ended) = std::sync::mpsc::channel();
-    consumer.watch("source", move |_, info| {
-        (info.event()?.type_() == EventType::Eos).then(|| ended.send(()))
-    });
     let pipeline = consumer.pipeline.clone();
     promptly(move || {
         for round in 0..2000 {
             pipeline.set_state(Playing).unwrap();
             if round % 2 == 0 {
                 assert!(pipeline.send_event(gst::event::Eos::new()));
-                // The base class itself can crash if it is stopped while it takes up an EOS.
-                has_ended.recv().unwrap();
             }
             pipeline.set_state(Null).unwrap();
         }
@@ -123,12 +103,17 @@ fn a_source_can_be_stopped_or_ended_just_as_it_starts_to_play() {
     assert_eq!(consumer.errors(), [""; 0]);
 }
 
-/// A consumer that sits out a pause with its first frame in hand and its window full, the offsets
-/// of the frames that it gives, and its producer, which has a newer frame but stands still.
-fn outrun(socket: &Socket, window: u32) -> (Local, Arc<Mutex<Vec<u64>>>, Remote) {
+/// Whether each frame that reaches `out` is flagged as a discontinuity, after its offset.
+type Frames = Arc<Mutex<Vec<(u64, bool)>>>;
+
+/// A consumer that was paused before its first frame and has a full window, its frames, and its
+/// producer, which has a newer frame but is frozen.
+fn outrun(socket: &Socket, window: u32) -> (Local, Frames, Remote) {
     let source = format!("{} buffer-size={window}", socket.source());
     let consumer = Local::play(&format!("{source} ! fakesink name=out async=false"));
-    let offsets = consumer.watch("out", |_, info| Some(info.buffer()?.offset()));
+    let frames = consumer.watch("out", |_, info| {
+        Some((info.buffer()?.offset(), info.buffer()?.flags().contains(gst::BufferFlags::DISCONT)))
+    });
     let mut producer = None;
     let launch = format!("videotestsrc is-live=true ! {} wait-for-subscribers=1", socket.sink());
     let start = || producer = Some(Remote::launch(&launch));
@@ -137,28 +122,31 @@ fn outrun(socket: &Socket, window: u32) -> (Local, Arc<Mutex<Vec<u64>>>, Remote)
     until("the window is full", || cudaipc::observe(&address, PATIENCE).unwrap().dropped > 0);
     producer.signal(Signal::STOP);
     age();
-    (consumer, offsets, producer)
+    (consumer, frames, producer)
 }
 
 #[test]
-fn a_frame_that_a_pause_has_outdated_is_dropped_however_late_the_newest_comes() {
+fn frames_that_a_pause_has_outdated_are_dropped_however_late_the_newest_comes() {
     for window in [1, 16] {
         let socket = Socket::new();
-        let (consumer, offsets, producer) = outrun(&socket, window);
+        let (consumer, frames, producer) = outrun(&socket, window);
         consumer.reach(Playing);
-        let first = || offsets.lock().unwrap().first().copied();
-        until("the source decides", || consumer.stat("source", "dropped") > 0 || first().is_some());
-        assert_eq!(first(), None, "with a window of {window}");
+        age();
+        assert_eq!(*frames.lock().unwrap(), [], "with a window of {window}");
         producer.signal(Signal::CONT);
-        assert!(eventually("a frame comes", first) >= u64::from(window));
+        until("frames come", || frames.lock().unwrap().len() >= 3);
+        let frames = frames.lock().unwrap().clone();
+        assert!(frames[0].0 >= u64::from(window) && frames[0].1);
+        let is_flagged_if_missing = |it: &[(u64, bool)]| it[1].1 == (it[1].0 != it[0].0 + 1);
+        assert!(frames.windows(2).all(is_flagged_if_missing), "{frames:?}");
     }
 }
 
 #[test]
-fn a_source_whose_publisher_died_in_a_pause_resumes_with_a_later_frame_than_that_in_hand() {
+fn a_source_whose_publisher_died_in_a_pause_resumes_with_the_last_frame_that_it_was_sent() {
     let socket = Socket::new();
-    let (consumer, offsets, producer) = outrun(&socket, 16);
+    let (consumer, frames, producer) = outrun(&socket, 16);
     drop(producer);
     consumer.reach(Playing);
-    assert!(eventually("a frame comes", || offsets.lock().unwrap().first().copied()) > 0);
+    assert!(eventually("a frame comes", || frames.lock().unwrap().first().copied()).0 >= 15);
 }

@@ -149,7 +149,7 @@ on_host_and_gpu!(
         feed.set_caps(SMALL);
         feed.send([20]);
         assert_eq!(number(&consumer.pull().unwrap()), 20);
-        until("the old regions are freed", || feed.local.stat("sink", "regions") == 1);
+        until("one spare region is left", || feed.local.stat("sink", "regions") <= 2);
     }
 
     fn an_element_that_draws_changes_no_other_consumers_picture(memory: Memory) {
@@ -232,8 +232,9 @@ fn a_consumer_unmaps_the_regions_of_old_caps() {
         feed.set_caps(&format!("video/x-raw,format=RGBA,width={},height=48", 32 + 4 * n));
         feed.send([n]);
     }
-    until("only the last region is mapped", || {
-        feed.local.stat("sink", "regions") == 1 && mapped() == 1
+    until("only the last region and a spare one are mapped", || {
+        let regions = feed.local.stat("sink", "regions");
+        regions <= 2 && mapped() as u64 == regions
     });
 }
 
@@ -250,4 +251,62 @@ fn single_fields_arrive() {
     let sample = consumer.pull().unwrap();
     assert!(sample.caps().unwrap().features(0).unwrap().contains("format:Interlaced"));
     assert!(*sample.buffer().unwrap().map_readable().unwrap() == *field);
+}
+
+/// The formats that the source says that it can give in a kind of memory.
+fn advertised(feature: &str) -> Vec<String> {
+    let source = gst::ElementFactory::make("rscudaipcsrc").build().unwrap();
+    let caps = source.pads()[0].query_caps(None);
+    let (video, _) = caps.iter_with_features().find(|(_, it)| it.contains(feature)).unwrap();
+    video.get::<gst::List>("format").unwrap().iter().map(|it| it.get().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_advertised_format_is_lent_and_copied_in_every_gpu_memory() {
+    crate::support::init();
+    let lent = if gst::version().1 >= 24 { "import" } else { "auto" };
+    for (feature, io_mode) in [
+        ("memory:CUDAMemory", lent),
+        ("memory:CUDAMemory", "copy"),
+        ("memory:NVMM", "import"),
+        ("memory:NVMM", "copy"),
+    ] {
+        for ipc_mode in ["mmap", "legacy", "pinned"] {
+            // Only our own sink can read NVMM here, so the frames go through a relay.
+            let (first, second) = (Socket::new(), Socket::new());
+            let source = format!("{} io-mode={io_mode} ! video/x-raw({feature})", first.source());
+            let relay = Remote::launch(&format!("{source} ! {}", second.lossless_sink()));
+            let consumer = Memory::Host.consume(&second, "");
+            let sink = format!("{} ipc-mode={ipc_mode}", first.lossless_sink());
+            let mut feed = Feed::new(Memory::Host, &sink);
+            for format in advertised(feature) {
+                for (width, height) in [(64, 16), (34, 17)] {
+                    let caps = format!("video/x-raw,format={format},width={width},height={height}");
+                    feed.set_caps(&caps);
+                    let mut buffer = feed.blank();
+                    paint(buffer.get_mut().unwrap(), &feed.info(), texture);
+                    let sent = picture_hash(&feed.sample(&buffer));
+                    feed.push(buffer);
+                    let received = picture_hash(&consumer.pull().unwrap());
+                    assert_eq!(received, sent, "{caps}, {feature}, {ipc_mode}, {io_mode}");
+                }
+            }
+            feed.end();
+            relay.finish();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_format_that_gstreamer_cannot_allocate_on_a_gpu_reaches_a_consumer_that_takes_anything() {
+    for io_mode in ["auto", "copy"] {
+        let socket = Socket::new();
+        let camera = "videotestsrc pattern=ball num-buffers=40 ! video/x-raw,format=GRAY8";
+        let consumer = Local::play(&format!("{} io-mode={io_mode} ! {KEEP}", socket.source()));
+        let _producer =
+            Local::play(&format!("{camera} ! {} ipc-mode=mmap", socket.lossless_sink()));
+        assert_eq!(consumer.hashes(), Local::play(&format!("{camera} ! {KEEP}")).hashes());
+    }
 }

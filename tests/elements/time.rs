@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use gst::{BufferFlags, ClockTime, SeekFlags};
+use gst_base::prelude::*;
 use gst_video::VideoBufferFlags;
 use gst_video::prelude::*;
 
@@ -27,9 +28,7 @@ fn original(buffer: &gst::BufferRef) -> Option<ClockTime> {
 struct Arrival {
     original: ClockTime,
     pts: i64,
-    /// The running time, and the machine's time just after it was read.
     running: i64,
-    at: i64,
 }
 
 fn arrivals(consumer: &Local, source: &str) -> Arc<Mutex<Vec<Arrival>>> {
@@ -38,12 +37,7 @@ fn arrivals(consumer: &Local, source: &str) -> Arc<Mutex<Vec<Arrival>>> {
         let segment = pad.sticky_event::<gst::event::Segment>(0)?;
         let pts = segment.segment().downcast_ref::<ClockTime>()?.to_running_time(buffer.pts())?;
         let running = pad.parent_element()?.current_running_time()?.nseconds() as i64;
-        Some(Arrival {
-            original: original(buffer)?,
-            pts: pts.nseconds() as i64,
-            running,
-            at: now(),
-        })
+        Some(Arrival { original: original(buffer)?, pts: pts.nseconds() as i64, running })
     })
 }
 
@@ -57,8 +51,8 @@ fn median(values: impl Iterator<Item = i64>) -> i64 {
 struct Show {
     producer: Local,
     consumer: Local,
-    /// When each timestamp reached the sink.
-    entries: Arc<Mutex<Vec<(ClockTime, i64)>>>,
+    /// The timestamps that have reached the sink.
+    entries: Arc<Mutex<Vec<ClockTime>>>,
     arrivals: Arc<Mutex<Vec<Arrival>>>,
 }
 
@@ -76,7 +70,7 @@ impl Show {
             .property("clock-type", gst::ClockType::Realtime)
             .build();
         consumer.pipeline.use_clock(Some(&clock));
-        let entries = producer.watch("sink", |_, info| Some((info.buffer()?.pts()?, now())));
+        let entries = producer.watch("sink", |_, info| info.buffer()?.pts());
         let arrivals = arrivals(&consumer, "source");
         (
             Self { consumer: consumer.started(), producer: producer.started(), entries, arrivals },
@@ -91,32 +85,39 @@ impl Show {
         assert_eq!(wanted.take(count).count(), count);
     }
 
-    /// Each frame is stamped after the last, not for the future, and not from long before it was
-    /// made. None of this depends on how busy the machine is.
-    fn assert_prompt(&self) {
+    /// Each frame is stamped after the last, and not for the future.
+    fn assert_in_order_and_not_early(&self) {
         let arrivals = self.arrivals.lock().unwrap().clone();
-        let entries = self.entries.lock().unwrap().clone();
         assert!(arrivals.len() >= 10 && arrivals.is_sorted_by(|a, b| a.pts < b.pts));
-        let latency = self.producer.element("sink").downcast::<gst_base::BaseSink>().unwrap();
-        let latency = gst_base::prelude::BaseSinkExt::latency(&latency).nseconds() as i64;
         for arrival in &arrivals {
-            let entered = entries.iter().find(|it| it.0 == arrival.original).unwrap().1;
-            let stamped = arrival.at - (arrival.running - arrival.pts);
             assert!(arrival.pts <= arrival.running + 2 * MS, "{arrival:?} is early");
-            assert!(stamped >= entered - latency - 15 * MS, "{arrival:?} is late");
         }
     }
 
-    /// Waits for a run of evenly spaced frames, since a busy machine delays some.
-    fn assert_prompt_and_at_pace(&self) {
-        let is_even = |pair: &[Arrival]| (pair[1].pts - pair[0].pts - 20 * MS).abs() < 2 * MS;
-        let start = self.arrivals.lock().unwrap().len();
-        until("frames come at the producer's pace", || {
-            self.consumer.pull();
-            self.arrivals.lock().unwrap()[start..].windows(5).any(|run| run.windows(2).all(is_even))
-        });
-        self.assert_prompt();
+    /// Every frame from `start` on is stamped with the moment that it was due at the producer.
+    fn assert_true_from(&self, start: ClockTime) {
+        self.assert_in_order_and_not_early();
+        let sink: gst_base::BaseSink = self.producer.element("sink").downcast().unwrap();
+        let segment = sink.segment().downcast::<ClockTime>().unwrap();
+        let zero = |pipeline: &gst::Pipeline| {
+            let (running, now) = read_clocks(pipeline);
+            now - running
+        };
+        let apart = zero(&self.producer.pipeline) - zero(&self.consumer.pipeline);
+        let arrivals = self.arrivals.lock().unwrap().clone();
+        for arrival in arrivals.iter().filter(|it| it.original >= start) {
+            let due = segment.to_running_time(arrival.original).unwrap().nseconds() as i64;
+            let error = arrival.pts - (due + sink.ts_offset() + apart);
+            assert!(error.abs() < 3 * MS, "{arrival:?} is off by {error} ns");
+        }
     }
+}
+
+/// A pipeline's running time and the machine's time, from the closest of a few readings.
+fn read_clocks(pipeline: &gst::Pipeline) -> (i64, i64) {
+    let read = |_| (now(), pipeline.current_running_time().unwrap().nseconds() as i64, now());
+    let (_, running, now) = (0..5).map(read).min_by_key(|it| it.2 - it.0).unwrap();
+    (running, now)
 }
 
 /// All that a buffer says of its time, with its segment.
@@ -143,15 +144,15 @@ on_host_and_gpu!(
             ("timestamp-offset=3600000000000", "sync=true ts-offset=-3600000000000"),
         ] {
             let (show, _socket) = Show::new(memory, camera, sink);
-            show.shows(ClockTime::ZERO, 10);
-            show.assert_prompt_and_at_pace();
+            show.shows(ClockTime::ZERO, 20);
+            show.assert_true_from(ClockTime::ZERO);
         }
     }
 
     fn frames_of_an_unpaced_producer_are_not_held_back(memory: Memory) {
         let (show, _socket) = Show::new(memory, "num-buffers=100", "sync=false");
         show.shows(ClockTime::ZERO, 100);
-        show.assert_prompt();
+        show.assert_in_order_and_not_early();
     }
 
     fn a_producers_seeks_and_pauses_do_not_disturb_a_live_consumer(memory: Memory) {
@@ -160,12 +161,14 @@ on_host_and_gpu!(
         let hour = ClockTime::from_seconds(3600);
         show.producer.pipeline.seek_simple(SeekFlags::FLUSH, hour).unwrap();
         show.shows(hour, 10);
+        show.assert_true_from(hour + 40 * ClockTime::MSECOND);
         show.producer.reach(gst::State::Paused);
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        let paused_at = show.entries.lock().unwrap().last().unwrap().0;
+        let end_of_pause = now() + 200 * MS;
+        until("the producer's running time has fallen behind", || now() > end_of_pause);
+        let paused_at = *show.entries.lock().unwrap().last().unwrap();
         show.producer.reach(gst::State::Playing);
         show.shows(paused_at, 10);
-        show.assert_prompt_and_at_pace();
+        show.assert_true_from(paused_at + ClockTime::NSECOND);
     }
 
     fn the_latency_is_the_producers_and_the_processing_deadline(memory: Memory) {

@@ -30,13 +30,17 @@ fn a_recorded_stream_arrives_whole_and_only_a_lone_sink_makes_up_for_the_wait() 
     for branches in BRANCHES {
         let socket = Socket::new();
         let (producer, sink) = waiting(&socket, "num-buffers=5", branches);
+        let start = sink.base_time().unwrap();
         assert_eq!(Memory::Host.consume(&socket, "").samples().len(), 5, "{branches}");
         producer.await_eos();
+        let delay = sink.base_time().unwrap() - start;
         if branches == "SINK" {
-            assert!(sink.ts_offset() >= WAIT.nseconds() as i64);
+            assert!(delay >= WAIT);
         } else {
-            assert_eq!(sink.ts_offset(), 0, "it is out of step with the other sink");
+            assert_eq!(delay, ClockTime::ZERO, "it is out of step with the other sink");
         }
+        assert_eq!(sink.base_time(), producer.pipeline.base_time());
+        assert_eq!(sink.ts_offset(), 0, "that property is the application's");
     }
 }
 
@@ -45,9 +49,10 @@ fn a_live_stream_is_not_delayed_and_has_its_latency() {
     for branches in BRANCHES {
         let socket = Socket::new();
         let (producer, sink) = waiting(&socket, "is-live=true", branches);
+        let start = sink.base_time();
         let _consumer = Memory::Host.consume(&socket, "");
         producer.await_stat("sink", "sent", 1);
-        assert_eq!(sink.ts_offset(), 0, "{branches}");
+        assert_eq!(sink.base_time(), start, "{branches}");
         until("the latency is at least a frame", || sink.latency().mseconds() >= 20);
     }
 }

@@ -16,7 +16,7 @@ library() {
     mv -f "$out/$name.$$" "$out/$name"
 }
 
-library libcuda.so.1 calls.c context.c device.c host.c legacy.c ranges.c stream.c transfer.c \
+library libcuda.so.1 calls.c context.c device.c graphics.c host.c legacy.c ranges.c stream.c transfer.c \
     unsupported.c vmm.c
 library libnvcuvid.so.1 nvcuvid.c
 ln -sf libcuda.so.1 "$out/libcuda.so"

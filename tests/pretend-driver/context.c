@@ -4,13 +4,13 @@
 #include <stdio.h>
 
 enum { MAX_DEPTH = 64 };
-static Context primary, *contexts = &primary;
+static Context *primaries[MAX_DEVICES], *contexts;
 static _Thread_local Context *stack[MAX_DEPTH];
 static _Thread_local int depth;
 
 Context *current_context(void) { return depth ? stack[depth - 1] : NULL; }
 
-Result check_context(const Context *handle) {
+static Result check_handle(const Context *handle) {
     EACH(context, contexts) {
         if (context != handle) continue;
         if (context->alive) return SUCCESS;
@@ -21,8 +21,25 @@ Result check_context(const Context *handle) {
     return INVALID_CONTEXT;
 }
 
+Result check_context(const Context *context) {
+    TRY(check_handle(context));
+    return context->killed ? ILLEGAL_ADDRESS : SUCCESS;
+}
+
+void kill_contexts(const Context *only) {
+    EACH(context, contexts) if (context->alive && (!only || context == only)) context->killed = true;
+    abandon_killed_work();
+}
+
+API pretendKillContext(Context *context) {
+    ENTER(NEEDS_NOTHING);
+    if (context) TRY(check_handle(context));
+    kill_contexts(context);
+    return SUCCESS;
+}
+
 static Result push(Context *context) {
-    TRY(check_context(context));
+    TRY(check_handle(context));
     REQUIRE(depth < MAX_DEPTH, OUT_OF_MEMORY);
     stack[depth++] = context;
     return SUCCESS;
@@ -37,24 +54,25 @@ static void destroy(Context *context) {
 
 API cuDevicePrimaryCtxRetain(Context **context, int device) {
     ENTER(NEEDS_INIT);
-    REQUIRE(device == 0, INVALID_DEVICE);
-    primary.alive = true;
-    *context = &primary;
+    TRY(check_device(device));
+    if (!primaries[device])
+        primaries[device] = contexts = NEW(Context, contexts, .device = device, .alive = true, .is_primary = true);
+    *context = primaries[device];
     return SUCCESS;
 }
 
 API cuCtxCreate_v2(Context **context, unsigned flags, int device) {
     ENTER(NEEDS_INIT);
     (void)flags;
-    REQUIRE(device == 0, INVALID_DEVICE);
-    *context = contexts = NEW(Context, .next = contexts, .alive = true);
+    TRY(check_device(device));
+    *context = contexts = NEW(Context, .next = contexts, .device = device, .alive = true);
     return push(*context);
 }
 
 API cuCtxDestroy_v2(Context *context) {
     ENTER(NEEDS_INIT);
-    TRY(check_context(context));
-    REQUIRE(context != &primary, INVALID_CONTEXT);
+    TRY(check_handle(context));
+    REQUIRE(!context->is_primary, INVALID_CONTEXT);
     destroy(context);
     if (current_context() == context) depth--;
     return SUCCESS;
@@ -81,28 +99,43 @@ API cuCtxGetCurrent(Context **context) {
 
 API cuCtxSetCurrent(Context *context) {
     ENTER(NEEDS_INIT);
-    if (context) TRY(check_context(context));
+    if (context) TRY(check_handle(context));
     if (depth > 0) depth--;
     return context ? push(context) : SUCCESS;
 }
 
 API cuCtxGetDevice(int *device) {
     ENTER(NEEDS_CONTEXT);
-    *device = 0;
+    *device = current_context()->device;
     return SUCCESS;
 }
 
 API cuCtxSynchronize(void) {
     ENTER(NEEDS_CONTEXT);
-    drain(current_context());
-    return SUCCESS;
+    return drain(current_context());
 }
 
-/* Every context can reach all memory already. */
+bool has_peer(const Context *context, const Context *peer) {
+    for (int i = 0; i < MAX_PEERS; i++)
+        if (context->peers[i] == peer) return true;
+    return false;
+}
+
+/* The contexts of one device can reach each other's memory already. */
 API cuCtxEnablePeerAccess(Context *peer, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     REQUIRE(flags == 0, INVALID_VALUE);
-    return check_context(peer);
+    TRY(check_context(peer));
+    Context *context = current_context();
+    if (peer->device == context->device) return SUCCESS;
+    REQUIRE(are_peers(context->device, peer->device), PEER_ACCESS_UNSUPPORTED);
+    REQUIRE(!has_peer(context, peer), PEER_ACCESS_ALREADY_ENABLED);
+    for (int i = 0; i < MAX_PEERS; i++) {
+        if (context->peers[i] && context->peers[i]->alive) continue;
+        context->peers[i] = peer;
+        return SUCCESS;
+    }
+    return OUT_OF_MEMORY;
 }
 
 API cuThreadExchangeStreamCaptureMode(int *mode) {

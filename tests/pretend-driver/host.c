@@ -8,6 +8,9 @@ enum { REGISTER_READ_ONLY = 0x08 };
 
 /* Whether the process has all of these bytes mapped with this access. */
 static bool is_mapped(const char *base, size_t size, int access) {
+#ifdef _WIN32
+    return has_access(base, size, access != READ);
+#else
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps) return false;
     uintptr_t covered = (uintptr_t)base, start, end;
@@ -17,6 +20,7 @@ static bool is_mapped(const char *base, size_t size, int access) {
             covered = end;
     fclose(maps);
     return covered - (uintptr_t)base >= size;
+#endif
 }
 
 API cuMemAllocHost_v2(char **pointer, size_t size) {
@@ -36,10 +40,12 @@ API cuMemFreeHost(char *pointer) {
 API cuMemHostRegister_v2(char *pointer, size_t size, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     int access = flags & REGISTER_READ_ONLY ? READ : READ_WRITE;
-    if (access == READ) TRY(injected_failure("cuMemHostRegister.readonly"));
+    static uint64_t read_only_calls;
+    if (access == READ) TRY(injected_failure("cuMemHostRegister.readonly", ++read_only_calls));
     REQUIRE(size > 0 && is_mapped(pointer, size, access), INVALID_VALUE);
     REQUIRE(!find_range(ON_HOST, pointer, size), HOST_MEMORY_ALREADY_REGISTERED);
-    add_range(REGISTERED, pointer, size)->access = access;
+    Range *range = add_range(REGISTERED, pointer, size);
+    for (int device = 0; device < MAX_DEVICES; device++) range->access[device] = access;
     return SUCCESS;
 }
 

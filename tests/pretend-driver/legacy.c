@@ -28,7 +28,7 @@ static Result place(char **pointer, Kind kind, Backing *backing) {
 
 static Result allocate(char **pointer, size_t size) {
     Backing *backing;
-    TRY(create_backing(&backing, NAME, size));
+    TRY(create_backing(&backing, NAME, size, current_context()->device));
     return place(pointer, ALLOCATED, backing);
 }
 

@@ -16,31 +16,38 @@ static size_t capacity(void) {
     return limit ? strtoull(limit, NULL, 10) : (size_t)16 << 30;
 }
 
-Result create_backing(Backing **backing, const char *name, size_t size) {
+Result create_backing(Backing **backing, const char *name, size_t size, int device) {
+    char full_name[48];
+    snprintf(full_name, sizeof full_name, "%s-%d", name, physical_device(device));
     REQUIRE(size > 0, INVALID_VALUE);
     REQUIRE(size <= capacity() && used <= capacity() - size, OUT_OF_MEMORY);
-    int fd = memfd_create(name, MFD_CLOEXEC);
+    int fd = memfd_create(full_name, MFD_CLOEXEC);
     REQUIRE(fd >= 0, OUT_OF_MEMORY);
     if (ftruncate(fd, size)) {
         close(fd);
         return OUT_OF_MEMORY;
     }
     used += size;
-    *backing = backings = NEW(Backing, backings, fd, .references = 1, .size = size, .charge = size);
+    *backing = backings = NEW(Backing, backings, fd, .references = 1, .device = device, .size = size,
+                              .charge = size);
     return SUCCESS;
 }
 
-/* Takes `fd`, and refuses it unless create_backing made it with this name. */
+/* Takes `fd`, and refuses it unless it has this name and is on a device that is seen. A number after
+ * the name says which, and with none it is the first. */
 Result adopt_backing(Backing **backing, const char *name, int fd) {
     char path[32], expected[64], target[64] = "";
     struct stat status;
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    snprintf(expected, sizeof expected, "/memfd:%s (deleted)", name);
-    if (readlink(path, target, sizeof target - 1) < 0 || strcmp(target, expected) || fstat(fd, &status)) {
+    int length = snprintf(expected, sizeof expected, "/memfd:%s", name);
+    bool is_ours = readlink(path, target, sizeof target - 1) >= 0 && !strncmp(target, expected, length) &&
+                   !fstat(fd, &status);
+    int device = is_ours ? visible_device(atoi(target + length + 1)) : -1;
+    if (device < 0) {
         close(fd);
-        return INVALID_VALUE;
+        return is_ours ? INVALID_DEVICE : INVALID_VALUE;
     }
-    *backing = backings = NEW(Backing, backings, fd, .references = 1, .size = status.st_size);
+    *backing = backings = NEW(Backing, backings, fd, .references = 1, .device = device, .size = status.st_size);
     return SUCCESS;
 }
 
@@ -69,8 +76,9 @@ char *reserve_addresses(size_t size, size_t alignment) {
 
 Range *add_range(Kind kind, char *base, size_t size) {
     static uint64_t last_id;
+    int access = kind == MAPPED ? NO_ACCESS : READ_WRITE;
     return ranges = NEW(Range, ranges, kind, .base = base, .bytes = base, .size = size, .id = ++last_id,
-                        .access = kind == MAPPED ? NO_ACCESS : READ_WRITE, .opens = 1,
+                        .access = {access, access}, .opens = 1,
                         .context = kind & (MAPPED | RESERVED) ? NULL : current_context());
 }
 
@@ -94,6 +102,12 @@ Range *find_range(int kinds, const char *base, size_t size) {
 
 bool contains(const Range *range, const char *base, size_t size) {
     return range && size <= range->size && (uintptr_t)base - (uintptr_t)range->base <= range->size - size;
+}
+
+/* What work in that context may do with the range. */
+int access_of(const Context *context, const Range *range) {
+    bool is_elsewhere = range->kind & (ALLOCATED | OPENED) && range->context->device != context->device;
+    return is_elsewhere && !has_peer(context, range->context) ? NO_ACCESS : range->access[context->device];
 }
 
 static void remove_range(Range *range) {
@@ -121,6 +135,13 @@ void free_ranges(Context *context) {
         next = range->next;
         if (range->context == context) remove_range(range);
     }
+}
+
+uint64_t count_ranges_and_backings(void) {
+    uint64_t count = 0;
+    EACH(range, ranges) count++;
+    EACH(backing, backings) count++;
+    return count;
 }
 
 API cuMemGetInfo_v2(size_t *available, size_t *total) {
@@ -151,7 +172,8 @@ API cuPointerGetAttribute(void *value, int attribute, char *pointer) {
         case MEMORY_TYPE: *(int *)value = range->kind & ON_HOST ? HOST : DEVICE; break;
         case DEVICE_POINTER: *(char **)value = pointer; break;
         case BUFFER_ID: *(uint64_t *)value = range->id; break;
-        case IS_MANAGED: case DEVICE_ORDINAL: *(int *)value = 0; break;
+        case IS_MANAGED: *(int *)value = 0; break;
+        case DEVICE_ORDINAL: *(int *)value = range->backing ? range->backing->device : range->context->device; break;
         case IS_LEGACY_CUDA_IPC_CAPABLE: *(int *)value = range->kind == ALLOCATED; break;
         case RANGE_START_ADDR: *(char **)value = whole->base; break;
         case RANGE_SIZE: *(size_t *)value = whole->size; break;

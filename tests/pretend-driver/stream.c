@@ -2,12 +2,18 @@
  * stream's thread runs its own work once nothing earlier that it must follow is left. */
 #include "driver.h"
 
-typedef enum { BLOCKING, NON_BLOCKING, NULL_STREAM, WHOLE_CONTEXT } Scope;
+typedef enum { BLOCKING, NON_BLOCKING, NULL_STREAM, WHOLE_CONTEXT, BARRIER } Scope;
 
 /* A point in a stream, or in a whole context. It stays valid after either is destroyed. */
 typedef struct { Context *context; uint64_t stream_id, ticket; Scope scope; } Mark;
 
-typedef struct Work { struct Work *next; Mark at, after; void (*function)(void *); void *data; } Work;
+typedef struct Work {
+    struct Work *next;
+    Mark at, after;
+    void (*function)(void *);
+    void *data;
+    bool is_callback, is_running, is_held;
+} Work;
 typedef struct Event { struct Event *next; Context *context; Mark mark; } Event;
 struct Stream { Stream *next; Context *context; uint64_t id; Scope scope; bool closed; };
 
@@ -19,7 +25,7 @@ static Event *events;
 
 static bool follows(Mark late, Mark early) {
     if (late.context != early.context || late.ticket <= early.ticket) return false;
-    return late.stream_id == early.stream_id || late.scope == WHOLE_CONTEXT ||
+    return late.stream_id == early.stream_id || late.scope == WHOLE_CONTEXT || early.scope == BARRIER ||
            (late.scope == NULL_STREAM && early.scope == BLOCKING) ||
            (late.scope == BLOCKING && early.scope == NULL_STREAM);
 }
@@ -29,8 +35,44 @@ static bool reached(Mark mark) {
     return true;
 }
 
-static void wait_for(Mark mark) {
-    while (!reached(mark)) pthread_cond_wait(&changed, &lock);
+/* Asking about work sends the GPU what has been held back of it. */
+static bool query(Mark mark) {
+    EACH(work, unfinished) {
+        bool is_needed = follows(mark, work->at) || (mark.context == work->at.context && !reached(mark));
+        if (work->is_held && is_needed) {
+            work->is_held = false;
+            pthread_cond_broadcast(&changed);
+        }
+    }
+    return reached(mark);
+}
+
+void hold_last_work(void) { unfinished->is_held = true; }
+
+static Result wait_for(Mark mark) {
+    while (!(mark.context && mark.context->killed)) {
+        if (query(mark)) return SUCCESS;
+        pthread_cond_wait(&changed, &lock);
+    }
+    return ILLEGAL_ADDRESS;
+}
+
+static bool is_killed_work_writing(void) {
+    EACH(work, unfinished) if (work->at.context->killed && work->is_running && !work->is_callback) return true;
+    return false;
+}
+
+/* Ends the waits in killed contexts. Once this returns, their work changes no more memory. */
+void abandon_killed_work(void) {
+    pthread_cond_broadcast(&changed);
+    while (is_killed_work_writing()) pthread_cond_wait(&changed, &lock);
+}
+
+uint64_t count_streams_and_events(void) {
+    uint64_t count = 0;
+    EACH(stream, streams) count += !stream->closed && stream->scope != NULL_STREAM;
+    EACH(event, events) count++;
+    return count;
 }
 
 /* Only work queued on a blocking stream follows the null stream; an empty one is idle. */
@@ -41,7 +83,7 @@ static Mark end_of_stream(const Stream *stream) {
 
 static Mark end_of_context(Context *context) { return (Mark){context, 0, ++last_ticket, WHOLE_CONTEXT}; }
 
-void drain(Context *context) { wait_for(end_of_context(context)); }
+Result drain(Context *context) { return wait_for(end_of_context(context)); }
 
 static Work *oldest_work(const Stream *stream) {
     Work *oldest = NULL;
@@ -53,14 +95,16 @@ static void *run_stream(void *data) {
     Stream *stream = data;
     pthread_mutex_lock(&lock);
     for (Work *work; (work = oldest_work(stream)) || !stream->closed;) {
-        if (!work || !reached(work->at) || !reached(work->after)) {
+        if (!work || work->is_held || !reached(work->at) || !reached(work->after)) {
             pthread_cond_wait(&changed, &lock);
             continue;
         }
+        work->is_running = work->function && !stream->context->killed;
         pthread_mutex_unlock(&lock);
-        if (work->function) work->function(work->data);
+        if (work->is_running) work->function(work->data);
         pthread_mutex_lock(&lock);
         UNLINK(work, unfinished);
+        if (!work->is_callback) free(work->data);
         free(work);
         pthread_cond_broadcast(&changed);
     }
@@ -70,12 +114,16 @@ static void *run_stream(void *data) {
     return NULL;
 }
 
-static Stream *open_stream(Scope scope) {
+static Result open_stream(Stream **opened, Scope scope) {
     pthread_t thread;
-    streams = NEW(Stream, streams, current_context(), ++last_stream_id, scope, false);
-    if (pthread_create(&thread, NULL, run_stream, streams)) abort();
+    Stream *stream = NEW(Stream, streams, current_context(), ++last_stream_id, scope, false);
+    if (pthread_create(&thread, NULL, run_stream, stream)) {
+        free(stream);
+        return OUT_OF_MEMORY;
+    }
     pthread_detach(thread);
-    return streams;
+    *opened = streams = stream;
+    return SUCCESS;
 }
 
 void close_streams(Context *context) {
@@ -89,10 +137,10 @@ static Result resolve(Stream **handle) {
     if ((uintptr_t)*handle <= 2) {
         Context *context = current_context();
         TRY(check_context(context));
-        if (!context->null_stream) context->null_stream = open_stream(NULL_STREAM);
+        if (!context->null_stream) TRY(open_stream(&context->null_stream, NULL_STREAM));
         *handle = context->null_stream;
     }
-    EACH(stream, streams) if (stream == *handle && !stream->closed) return SUCCESS;
+    EACH(stream, streams) if (stream == *handle && !stream->closed) return check_context(stream->context);
     return INVALID_HANDLE;
 }
 
@@ -103,11 +151,10 @@ static void enqueue(const Stream *stream, Work work) {
     pthread_cond_broadcast(&changed);
 }
 
-Result submit(Stream *stream, void (*function)(void *), void *data, bool wait) {
+Result submit(Stream *stream, void (*function)(void *), const void *data, size_t size, bool wait) {
     TRY(resolve(&stream));
-    enqueue(stream, (Work){.function = function, .data = data});
-    if (wait) wait_for(end_of_stream(stream));
-    return SUCCESS;
+    enqueue(stream, (Work){.function = function, .data = duplicate(data, size)});
+    return wait ? wait_for(end_of_stream(stream)) : SUCCESS;
 }
 
 static Result check_event(const Event *handle) {
@@ -117,8 +164,7 @@ static Result check_event(const Event *handle) {
 
 API cuStreamCreate(Stream **stream, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
-    *stream = open_stream(flags & 1 ? NON_BLOCKING : BLOCKING);
-    return SUCCESS;
+    return open_stream(stream, flags & 1 ? NON_BLOCKING : BLOCKING);
 }
 
 API cuStreamDestroy_v2(Stream *stream) {
@@ -134,14 +180,13 @@ ALIAS(cuStreamDestroy, cuStreamDestroy_v2);
 API cuStreamQuery(Stream *stream) {
     ENTER(NEEDS_INIT);
     TRY(resolve(&stream));
-    return reached(end_of_stream(stream)) ? SUCCESS : NOT_READY;
+    return query(end_of_stream(stream)) ? SUCCESS : NOT_READY;
 }
 
 API cuStreamSynchronize(Stream *stream) {
     ENTER(NEEDS_INIT);
     TRY(resolve(&stream));
-    wait_for(end_of_stream(stream));
-    return SUCCESS;
+    return wait_for(end_of_stream(stream));
 }
 
 API cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
@@ -155,7 +200,9 @@ API cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
 
 API cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *data) {
     ENTER(NEEDS_INIT);
-    return submit(stream, function, data, false);
+    TRY(resolve(&stream));
+    enqueue(stream, (Work){.function = function, .data = data, .is_callback = true});
+    return SUCCESS;
 }
 
 API cuEventCreate(Event **event, unsigned flags) {
@@ -192,15 +239,25 @@ API cuCtxRecordEvent(Context *context, Event *event) {
     return SUCCESS;
 }
 
+API cuCtxWaitEvent(Context *context, Event *event) {
+    Stream *stream = NULL;
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(context == current_context(), INVALID_CONTEXT);
+    TRY(resolve(&stream));
+    TRY(check_event(event));
+    enqueue(stream, (Work){.after = event->mark});
+    unfinished->at.scope = BARRIER;
+    return SUCCESS;
+}
+
 API cuEventQuery(Event *event) {
     ENTER(NEEDS_INIT);
     TRY(check_event(event));
-    return reached(event->mark) ? SUCCESS : NOT_READY;
+    return query(event->mark) ? SUCCESS : NOT_READY;
 }
 
 API cuEventSynchronize(Event *event) {
     ENTER(NEEDS_INIT);
     TRY(check_event(event));
-    wait_for(event->mark);
-    return SUCCESS;
+    return wait_for(event->mark);
 }

@@ -2,16 +2,21 @@
  * are checked on submission, so a bad one fails the call and leaves the context usable. */
 #include "driver.h"
 #include <stdatomic.h>
+#include <unistd.h>
 
 typedef struct { size_t x, y; int type; char *host, *device; void *array; size_t pitch; } Side;
 typedef struct { Side from, to; size_t width, height; } Copy2D; /* CUDA_MEMCPY2D */
 
-typedef struct { char *bytes; size_t pitch; bool on_device, pageable; } Place;
+typedef struct { char *bytes; size_t pitch; bool on_device, pageable, is_remote; } Place;
 typedef struct { Place from, to; size_t width, height; uint32_t value; } Job;
 
 static Side linear(int type, char *pointer) { return (Side){.type = type, .host = pointer, .device = pointer}; }
 
 static Result locate(Place *place, Side side, size_t width, size_t height, int access) {
+    if (side.type == ARRAY) {
+        TRY(locate_array(&side.device, &side.pitch, side.array, width, height));
+        side.type = DEVICE;
+    }
     char *base = side.type == HOST ? side.host : side.device;
     size_t span;
     REQUIRE(base && (side.type == HOST || side.type == DEVICE || side.type == UNIFIED), INVALID_VALUE);
@@ -25,25 +30,22 @@ static Result locate(Place *place, Side side, size_t width, size_t height, int a
         *place = (Place){start, side.pitch, .pageable = true};
         return SUCCESS;
     }
-    REQUIRE(contains(range, start, span) && (range->access & access) == access, INVALID_VALUE);
+    REQUIRE(contains(range, start, span) && (access_of(current_context(), range) & access) == access, INVALID_VALUE);
     REQUIRE(side.type != HOST || (range->kind & ON_HOST), INVALID_VALUE);
     *place = (Place){range->bytes + (start - range->base), side.pitch, .on_device = range->kind & ON_DEVICE};
+    place->is_remote = place->on_device && range->backing->device != current_context()->device;
     return SUCCESS;
 }
 
-/* `function` frees the job. */
 static Result submit_job(Stream *stream, void (*function)(void *), Job job, bool wait) {
-    Job *queued = duplicate(&job, sizeof job);
-    Result result = submit(stream, function, queued, wait);
-    if (result) free(queued);
-    return result;
+    return submit(stream, function, &job, sizeof job, wait);
 }
 
 static void run_copy(void *data) {
     Job *job = data;
     for (size_t row = 0; row < job->height; row++)
         memmove(job->to.bytes + row * job->to.pitch, job->from.bytes + row * job->from.pitch, job->width);
-    free(job);
+    if (job->from.is_remote && peer_copies_corrupt()) job->to.bytes[job->width / 2] ^= 1;
 }
 
 /* As in CUDA, a copy within the device never waits, and one with pageable memory always does. */
@@ -67,6 +69,45 @@ API cuMemcpy2DAsync_v2(const Copy2D *shape, Stream *stream) {
     return copy(*shape, stream, true);
 }
 
+typedef struct {
+    size_t x, y, z, level;
+    int type;
+    char *host, *device;
+    void *array;
+    Context *context;
+    size_t pitch, height;
+} PeerSide;
+typedef struct { PeerSide from, to; size_t width, height, depth; } PeerCopy; /* CUDA_MEMCPY3D_PEER */
+
+static Result peer_side(Side *side, PeerSide given) {
+    TRY(check_context(given.context));
+    Range *range = find_range(ON_DEVICE, given.device, 1);
+    REQUIRE(given.type == DEVICE && range && range->backing->device == given.context->device, INVALID_VALUE);
+    *side = (Side){given.x, given.y, DEVICE, .device = given.device, .pitch = given.pitch};
+    return SUCCESS;
+}
+
+/* CUDA would go through the host where there is no access. This refuses, so that a test can tell. */
+static Result copy_peer(PeerCopy given, Stream *stream) {
+    Copy2D shape = {.width = given.width, .height = given.height};
+    REQUIRE(given.depth == 1, INVALID_VALUE);
+    TRY(peer_side(&shape.from, given.from));
+    TRY(peer_side(&shape.to, given.to));
+    return copy(shape, stream, true);
+}
+
+API cuMemcpy3DPeerAsync(const PeerCopy *shape, Stream *stream) {
+    ENTER(NEEDS_CONTEXT);
+    return copy_peer(*shape, stream);
+}
+
+API cuMemcpyPeerAsync(char *to, Context *target, char *from, Context *source, size_t size, Stream *stream) {
+    ENTER(NEEDS_CONTEXT);
+    PeerSide sides[] = {{.type = DEVICE, .device = from, .context = source},
+                        {.type = DEVICE, .device = to, .context = target}};
+    return copy_peer((PeerCopy){sides[0], sides[1], size, 1, 1}, stream);
+}
+
 #define LINEAR_COPIES(name, async_name, from_type, to_type)                                        \
     API name(char *to, char *from, size_t size) {                                                  \
         ENTER(NEEDS_CONTEXT);                                                                      \
@@ -85,7 +126,6 @@ LINEAR_COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE, DEVICE)
 static void run_fill(void *data) {
     Job *job = data;
     for (size_t i = 0; i < job->width; i++) job->to.bytes[i] = (char)(job->value >> i % 4 * 8);
-    free(job);
 }
 
 static Result fill(char *pointer, uint32_t value, size_t count, size_t unit, Stream *stream, bool async) {
@@ -111,7 +151,19 @@ FILLS(cuMemsetD32_v2, cuMemsetD32Async, uint32_t)
 static void run_write(void *data) {
     Job *job = data;
     atomic_store((_Atomic uint32_t *)job->to.bytes, job->value);
-    free(job);
+}
+
+static void run_wait(void *data) {
+    Job *job = data;
+    while ((int32_t)(atomic_load((_Atomic uint32_t *)job->to.bytes) - job->value) < 0) usleep(50);
+}
+
+API cuStreamWaitValue32_v2(Stream *stream, char *pointer, uint32_t value, unsigned flags) {
+    ENTER(NEEDS_CONTEXT);
+    Job job = {.value = value};
+    REQUIRE((uintptr_t)pointer % 4 == 0 && flags == 0, INVALID_VALUE);
+    TRY(locate(&job.to, linear(DEVICE, pointer), 4, 1, READ));
+    return submit_job(stream, run_wait, job, false);
 }
 
 API cuStreamWriteValue32_v2(Stream *stream, char *pointer, uint32_t value, unsigned flags) {
@@ -119,5 +171,9 @@ API cuStreamWriteValue32_v2(Stream *stream, char *pointer, uint32_t value, unsig
     Job job = {.value = value};
     REQUIRE((uintptr_t)pointer % 4 == 0 && flags <= 1, INVALID_VALUE);
     TRY(locate(&job.to, linear(DEVICE, pointer), 4, 1, READ_WRITE));
-    return submit_job(stream, run_write, job, false);
+    TRY(submit_job(stream, run_write, job, false));
+#ifdef _WIN32
+    hold_last_work();
+#endif
+    return SUCCESS;
 }

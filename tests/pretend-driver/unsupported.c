@@ -15,8 +15,11 @@ UNSUPPORTED(cuMemsetD2D16_v2) UNSUPPORTED(cuMemsetD2D16Async) UNSUPPORTED(cuMems
 UNSUPPORTED(cuMemsetD2D32Async)
 
 UNSUPPORTED(cuGraphicsMapResources) UNSUPPORTED(cuGraphicsUnmapResources)
-UNSUPPORTED(cuGraphicsUnregisterResource) UNSUPPORTED(cuGraphicsResourceSetMapFlags_v2)
+UNSUPPORTED(cuGraphicsResourceSetMapFlags_v2)
 UNSUPPORTED(cuGraphicsSubResourceGetMappedArray) UNSUPPORTED(cuGraphicsResourceGetMappedPointer_v2)
 UNSUPPORTED(cuGraphicsGLRegisterImage) UNSUPPORTED(cuGraphicsGLRegisterBuffer)
-UNSUPPORTED(cuGLGetDevices_v2) UNSUPPORTED(cuGraphicsEGLRegisterImage)
-UNSUPPORTED(cuGraphicsResourceGetMappedEglFrame)
+UNSUPPORTED(cuGLGetDevices_v2)
+
+#ifdef _WIN32
+UNSUPPORTED(cuD3D11GetDevice) UNSUPPORTED(cuD3D11GetDevices) UNSUPPORTED(cuGraphicsD3D11RegisterResource)
+#endif

@@ -3,15 +3,23 @@
 #include <fcntl.h>
 
 static const char NAME[] = "pretend-cuda-vmm";
-enum { POSIX_FILE_DESCRIPTOR = 1 };
+#ifdef _WIN32
+enum { HANDLE_TYPE = 2 }; /* CU_MEM_HANDLE_TYPE_WIN32 */
+typedef intptr_t Exported;
+#else
+enum { HANDLE_TYPE = 1 }; /* CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR */
+typedef int Exported;
+#endif
 
 typedef struct { int type, id; } Location;
-typedef struct { int type, handle_types; Location location; } Properties; /* The leading fields. */
+typedef struct { uint32_t length; void *unused[3], *security, *quality; } ObjectAttributes;
+/* The leading fields. */
+typedef struct { int type, handle_types; Location location; ObjectAttributes *win32; } Properties;
 typedef struct { Location location; int access; } Access;
 
 static Result check_location(Location location) {
     REQUIRE(location.type == 1, INVALID_VALUE); /* CU_MEM_LOCATION_TYPE_DEVICE */
-    return location.id == 0 ? SUCCESS : INVALID_DEVICE;
+    return check_device(location.id);
 }
 
 API cuMemGetAllocationGranularity(size_t *granularity, const Properties *properties, int option) {
@@ -26,8 +34,13 @@ API cuMemCreate(Backing **handle, size_t size, const Properties *properties, uin
     TRY(check_location(properties->location));
     REQUIRE(properties->type == 1, INVALID_VALUE); /* CU_MEM_ALLOCATION_TYPE_PINNED */
     REQUIRE(size % GRANULARITY == 0 && flags == 0, INVALID_VALUE);
-    TRY(create_backing(handle, NAME, size));
-    (*handle)->shareable = properties->handle_types & POSIX_FILE_DESCRIPTOR;
+#ifdef _WIN32
+    const ObjectAttributes *win32 = properties->win32;
+    REQUIRE(!(properties->handle_types & ~HANDLE_TYPE), INVALID_VALUE);
+    REQUIRE(!properties->handle_types || (win32 && win32->length == sizeof *win32 && win32->security), INVALID_VALUE);
+#endif
+    TRY(create_backing(handle, NAME, size, properties->location.id));
+    (*handle)->shareable = properties->handle_types & HANDLE_TYPE;
     return SUCCESS;
 }
 
@@ -39,17 +52,17 @@ API cuMemRelease(Backing *handle) {
     return SUCCESS;
 }
 
-API cuMemExportToShareableHandle(int *fd, Backing *handle, int type, uint64_t flags) {
+API cuMemExportToShareableHandle(Exported *fd, Backing *handle, int type, uint64_t flags) {
     ENTER(NEEDS_INIT);
     REQUIRE(find_backing(handle) && handle->shareable, INVALID_VALUE);
-    REQUIRE(type == POSIX_FILE_DESCRIPTOR && flags == 0, INVALID_VALUE);
+    REQUIRE(type == HANDLE_TYPE && flags == 0, INVALID_VALUE);
     *fd = fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
     return *fd >= 0 ? SUCCESS : OPERATING_SYSTEM;
 }
 
 API cuMemImportFromShareableHandle(Backing **handle, intptr_t fd, int type) {
     ENTER(NEEDS_INIT);
-    REQUIRE(type == POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    REQUIRE(type == HANDLE_TYPE, INVALID_VALUE);
     return adopt_backing(handle, NAME, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
@@ -94,6 +107,8 @@ API cuMemSetAccess(char *pointer, size_t size, const Access *access, size_t coun
     Range *range = find_range(MAPPED, pointer, 1);
     REQUIRE(is_exactly(range, pointer, size) && count == 1, INVALID_VALUE);
     TRY(check_location(access->location));
-    range->access = access->access;
+    int device = access->location.id, owner = range->backing->device;
+    REQUIRE(device == owner || are_peers(device, owner), PEER_ACCESS_UNSUPPORTED);
+    range->access[device] = access->access;
     return SUCCESS;
 }

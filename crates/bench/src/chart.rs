@@ -7,14 +7,14 @@ use crate::report::{Report, number};
 const PANELS: [(&str, &str, &str); 8] = [
     ("Handoff p50, frame complete (µs, lower is better)", "complete", "handoff_p50_us"),
     ("Handoff p50, frame still being written (µs)", "being-written", "handoff_p50_us"),
-    ("Usable p50, frame still being written (µs)", "being-written", "usable_p50_us"),
+    ("Usable p50, beside a process that keeps the GPU busy (µs)", "loaded-1", "usable_p50_us"),
     ("CPU per frame, both ends (µs)", "cpu", "cpu_us"),
     ("Frames/s, 1 consumer (higher is better)", "rate-1", "fps"),
     ("Frames/s for each of 8 consumers", "rate-8", "fps"),
     ("Host memory, handoff p50 (µs, lower is better)", "host-latency", "handoff_p50_us"),
     ("Host memory, frames/s (higher is better)", "host-rate", "fps"),
 ];
-const PANEL: (usize, usize) = (440, 150);
+const PANEL: (usize, usize) = (440, 194);
 const MARGIN: usize = 16;
 const LABEL_WIDTH: usize = 150;
 const LONGEST_BAR: f64 = 205.0;
@@ -49,8 +49,8 @@ fn panel(title: &str, bars: &[(Transport, f64)]) -> String {
     let mut svg = format!("<text y=\"12\" font-size=\"13\" font-weight=\"bold\">{title}</text>\n");
     for (row, &(transport, value)) in bars.iter().enumerate() {
         let colour = match transport {
-            Transport::Cudaipc => "#1a7f37",
-            Transport::Floor => "#d1d9e0",
+            Transport::Cudaipc | Transport::CudaipcGated => "#1a7f37",
+            Transport::Floor | Transport::FloorGated => "#d1d9e0",
             _ => "#818b98",
         };
         let (top, length) = (24 + row * ROW, (LONGEST_BAR * value / longest).max(1.0));

@@ -31,7 +31,7 @@ use trial::Trial;
 ///
 /// The exit status is 1 if a measurement failed. A missed target is a result, and no failure.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 struct Options {
     /// The scenarios to run, with commas between them [default: all that can run here]
     #[arg(long, value_delimiter = ',', value_name = "SCENARIOS")]
@@ -51,6 +51,12 @@ struct Options {
     /// Measures host memory only
     #[arg(long)]
     no_gpu: bool,
+    /// Measures our elements beside this other build of the plugin, and beside no peer
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// A Python that has our package, for the scenario of many streams
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<PathBuf>,
     /// Writes the results here, after every round
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -98,7 +104,7 @@ fn run(options: &Options) -> Result<Report> {
         anyhow::Ok(Clip { file, decoder: options.decoder.clone() })
     });
     let clip = clip.transpose()?;
-    let mut crew = Crew::new(!options.no_gpu)?;
+    let mut crew = Crew::new(!options.no_gpu, options.python.clone(), options.baseline.as_deref())?;
     let arguments = std::env::args().skip(1).collect();
     let mut report = Report { machine: crew.machine.clone(), arguments, ..Report::default() };
     if let Some(reason) = &report.machine.no_gpu {
@@ -107,7 +113,17 @@ fn run(options: &Options) -> Result<Report> {
 
     let chosen = if options.only.is_empty() { Scenario::value_variants() } else { &options.only };
     for scenario in chosen {
-        let entries = scenario.entries(report.machine.gpu.is_some(), clip.as_ref());
+        let mut entries = scenario.entries(&report.machine, clip.as_ref());
+        if options.baseline.is_some() {
+            entries = scenarios::beside_baseline(entries);
+        }
+        if options.python.is_none() && entries.iter().any(|it| it.setup.transport.is_python()) {
+            eprintln!("Python's ways to wait are skipped: they need --python");
+            entries.retain(|it| !it.setup.transport.is_python());
+        }
+        if *scenario == Scenario::Media && !report.machine.has_unixfdsink {
+            eprintln!("unixfdsink is skipped: this GStreamer has none");
+        }
         let needs = if *scenario == Scenario::Decode { "a GPU and --clip" } else { "a GPU" };
         let note = if entries.is_empty() { format!(": skipped, needs {needs}") } else { "".into() };
         let name = scenario.to_possible_value().expect("none is hidden");
@@ -131,10 +147,15 @@ fn run(options: &Options) -> Result<Report> {
 fn run_round(entry: &Entry, crew: &mut Crew, time_scale: f64) -> Result<Figures> {
     let Entry { case, setup, measure, time } = entry;
     let sockets = tempfile::tempdir_in(crew.directory.path())?;
+    crew.occupy_gpu(setup)?;
     let workers = crew.workers(setup.transport, 1 + setup.consumers)?;
     let trial = Trial { setup, workers, figures: Figures::new() };
-    trial.run(*measure, time.mul_f64(time_scale), sockets.path()).inspect_err(|error| {
+    let outcome = trial.run(*measure, time.mul_f64(time_scale), sockets.path());
+    if let Err(error) = &outcome {
         eprintln!("{case}, {}: {error:#}", setup.transport.label());
+    }
+    if outcome.is_err() || setup.transport.is_python() {
         crew.dismiss(setup.transport, 1 + setup.consumers);
-    })
+    }
+    outcome
 }

@@ -10,12 +10,25 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Transport {
     Cudaipc,
+    /// Our elements, with `wait-on=gpu`.
+    CudaipcGated,
+    /// Another build of our elements.
+    Baseline,
+    /// Our sink, read by `Subscriber::recv_any` on one thread.
+    RecvAny,
+    /// Our sink, read by Python's `batches()`.
+    Batches,
+    /// Our sink, read by an asyncio task for each stream.
+    Asyncio,
     /// A bare socket and fence, with no GStreamer.
     Floor,
+    /// The same, but the consumer's GPU work is queued at once, behind a word that its CPU sets.
+    FloorGated,
     NvcodecLegacyCopy,
     NvcodecLegacyImport,
     NvcodecMmap,
     Shmsink,
+    Unixfdsink,
     /// The frames stay in the producer.
     None,
 }
@@ -23,15 +36,38 @@ pub enum Transport {
 impl Transport {
     pub const NVCODEC: [Self; 3] =
         [Self::NvcodecLegacyCopy, Self::NvcodecLegacyImport, Self::NvcodecMmap];
+    /// The ways to wait for many streams.
+    pub const WAYS_TO_WAIT: [Self; 4] =
+        [Self::Cudaipc, Self::RecvAny, Self::Batches, Self::Asyncio];
+
+    /// Whether both ends are our elements.
+    pub fn is_our_elements(self) -> bool {
+        matches!(self, Self::Cudaipc | Self::CudaipcGated | Self::Baseline)
+    }
+
+    pub fn is_floor(self) -> bool {
+        matches!(self, Self::Floor | Self::FloorGated)
+    }
+
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::Batches | Self::Asyncio)
+    }
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Cudaipc => "cudaipc",
+            Self::CudaipcGated => "cudaipc, wait-on=gpu",
+            Self::FloorGated => "gated floor",
+            Self::Baseline => "baseline",
+            Self::RecvAny => "recv_any",
+            Self::Batches => "Python batches()",
+            Self::Asyncio => "Python asyncio",
             Self::Floor => "floor",
             Self::NvcodecLegacyCopy => "nvcodec legacy, copy",
             Self::NvcodecLegacyImport => "nvcodec legacy, import",
             Self::NvcodecMmap => "nvcodec mmap",
             Self::Shmsink => "shmsink",
+            Self::Unixfdsink => "unixfdsink",
             Self::None => "decoder alone",
         }
     }
@@ -49,6 +85,15 @@ pub enum Work {
     Long(u32),
 }
 
+/// What is at the streams' addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Publishers {
+    Sending,
+    /// Each sends one frame, and then nothing.
+    Silent,
+    Absent,
+}
+
 /// A file to decode in place of made-up frames.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Clip {
@@ -56,20 +101,34 @@ pub struct Clip {
     pub decoder: String,
 }
 
-/// One arrangement of a producer and its consumers. Frames are NV12.
+/// The other processes that keep the GPU busy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Neighbours {
+    pub count: usize,
+    /// Whether they start between the producer and the consumer, and not after both. The GPU gives
+    /// time slices in the order that the contexts were made.
+    pub start_between: bool,
+}
+
+/// One arrangement of a producer and its consumers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub transport: Transport,
     pub on_gpu: bool,
+    /// The size of the frames, which are NV12.
     pub size: (u32, u32),
+    /// The length of buffers that are no video, to send in place of frames.
+    pub bytes: Option<u32>,
     /// `None` is as fast as possible, and lossless where the transport can be.
     pub fps: Option<u32>,
+    pub publishers: Publishers,
     pub work: Work,
     /// Whether consumers read each frame's number out of its pixels.
     pub read: bool,
     /// Each consumer process subscribes to every stream.
     pub streams: usize,
     pub consumers: usize,
+    pub neighbours: Neighbours,
     pub busy_poll_us: u32,
     /// How many frames the producer has in hand at once before its first.
     pub burst: usize,
@@ -89,6 +148,8 @@ pub enum Request {
     },
     Produce(Setup, PathBuf),
     Consume(Setup, PathBuf),
+    /// Keeps the GPU busy until halted.
+    Occupy(Setup),
     /// Answers whether every stream has passed that many frames before the time was up.
     AwaitFrames(u64, Duration),
     /// Waits for the end of a clip.
@@ -116,6 +177,8 @@ pub struct Machine {
     pub cpu: String,
     pub cores: usize,
     pub kernel: String,
+    #[serde(default)]
+    pub has_unixfdsink: bool,
 }
 
 /// A process's running totals at one moment.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::message::{Clip, Setup, Transport, Work};
+use crate::message::{Clip, Machine, Neighbours, Publishers, Setup, Transport, Work};
 use crate::trial::Measure;
 
 pub const SIZES: [(&str, (u32, u32)); 4] = [
@@ -14,10 +14,15 @@ pub const SIZES: [(&str, (u32, u32)); 4] = [
     ("size-8k", (7680, 4320)),
 ];
 
+/// The rate of each stream in [`Scenario::Many`].
+pub const MANY_FPS: u32 = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
     /// Handoff and usable latency, for a complete frame and one still being written
     Latency,
+    /// The same beside one and two processes that keep the GPU busy, and the CPU cost of waiting
+    Loaded,
     /// Handoff with busy-poll
     BusyPoll,
     /// CPU time per frame at both ends
@@ -26,6 +31,8 @@ pub enum Scenario {
     Sizes,
     /// Latency and rate in host memory, beside shmsink
     Host,
+    /// Buffers of 1 KiB and 100 KiB per second with media=any, beside shmsink and unixfdsink
+    Media,
     /// System calls and heap allocations per frame
     Calls,
     /// Unpaced frames per second, to 1 and 8 consumers
@@ -38,6 +45,8 @@ pub enum Scenario {
     Decode,
     /// One stream to 32 subscribers, against 3
     Subscribers,
+    /// CPU per frame at 64 and 640 streams, and of 640 silent and absent ones, in each way to wait
+    Many,
     /// 64 streams to 4 processes, against 6
     // Last, since cleaning up after it goes on for seconds and would count against the next case.
     Streams,
@@ -59,6 +68,17 @@ impl Entry {
     }
 }
 
+/// Our elements' entries, each followed by the same for the baseline, and no other.
+pub fn beside_baseline(entries: Vec<Entry>) -> Vec<Entry> {
+    let ours = entries.into_iter().filter(|entry| entry.setup.transport == Transport::Cudaipc);
+    let pair = |entry: Entry| {
+        let setup = Setup { transport: Transport::Baseline, ..entry.setup.clone() };
+        let baseline = Entry { setup, ..entry };
+        [entry, baseline]
+    };
+    ours.flat_map(pair).collect()
+}
+
 impl Scenario {
     /// The index of the entry for each trial, in order. Most entries take turns, so that a change
     /// in the machine's mood touches them all.
@@ -70,15 +90,19 @@ impl Scenario {
         if matches!(self, Self::Subscribers | Self::Streams) {
             // What a large case leaves on the heap would hide all that the small one adds.
             turns.sort_unstable();
+        } else if self == Self::Loaded {
+            // Starting a busy process takes longer than a trial.
+            turns.sort_by_key(|index| entries[*index].setup.neighbours);
         }
         turns
     }
 
     /// Nothing, if the scenario needs a GPU or a clip that is not there.
-    pub fn entries(self, has_gpu: bool, clip: Option<&Clip>) -> Vec<Entry> {
-        use Measure::{Calls, Footprint, Latency, Load, Shrinking};
+    pub fn entries(self, machine: &Machine, clip: Option<&Clip>) -> Vec<Entry> {
+        use Measure::{Calls, Footprint, Idle, Latency, Load, Shrinking};
         use Transport::{Cudaipc, Floor, Shmsink};
 
+        let has_gpu = machine.gpu.is_some();
         let ours = &[Cudaipc][..];
         let pairs = &[ours, &Transport::NVCODEC].concat()[..];
         let all = &[pairs, &[Floor]].concat()[..];
@@ -88,16 +112,22 @@ impl Scenario {
             transport: Cudaipc,
             on_gpu: true,
             size: (1920, 1080),
+            bytes: None,
             fps: Some(240),
+            publishers: Publishers::Sending,
             work: Work::Nothing,
             read: false,
             streams: 1,
             consumers: 1,
+            neighbours: Neighbours::default(),
             busy_poll_us: 0,
             burst: 0,
             clip: None,
         };
         let complete = Setup { work: Work::Complete, read: true, ..paced.clone() };
+        let pending = Setup { work: Work::Pending, ..complete.clone() };
+        let either_wait = &[Cudaipc, Transport::CudaipcGated];
+        let with_gates = &[&either_wait[..], &[Transport::FloorGated], &all[1..]].concat();
         let unpaced = Setup { fps: None, ..paced.clone() };
         let camera = Setup { fps: Some(30), work: Work::Pending, ..paced.clone() };
         let host = |setup: &Setup| Setup { on_gpu: false, ..setup.clone() };
@@ -114,13 +144,19 @@ impl Scenario {
         match self {
             Self::Latency => {
                 case("complete", all, Latency, 1250, complete.clone());
-                case(
-                    "being-written",
-                    all,
-                    Latency,
-                    1250,
-                    Setup { work: Work::Pending, ..complete },
-                );
+                case("being-written", with_gates, Latency, 1250, pending);
+            }
+            Self::Loaded => {
+                // A frame takes several time slices here, and must not queue behind the last.
+                let beside = |count, start_between| Setup {
+                    neighbours: Neighbours { count, start_between },
+                    fps: Some(60),
+                    ..pending.clone()
+                };
+                case("loaded-1", with_gates, Latency, 1000, beside(1, false));
+                case("loaded-cpu", either_wait, Load, 1000, beside(1, false));
+                case("loaded-1-between", with_gates, Latency, 1000, beside(1, true));
+                case("loaded-2", with_gates, Latency, 1000, beside(2, false));
             }
             Self::BusyPoll => {
                 case("busy-poll", ours, Latency, 750, Setup { busy_poll_us: 10_000, ..complete });
@@ -134,6 +170,15 @@ impl Scenario {
             Self::Host => {
                 case("host-latency", on_host, Latency, 750, host(&complete));
                 case("host-rate", on_host, Load, 400, host(&unpaced));
+            }
+            Self::Media => {
+                let unixfdsink = machine.has_unixfdsink.then_some(Transport::Unixfdsink);
+                let transports = &[on_host, unixfdsink.as_slice()].concat();
+                for (name, bytes) in [("media-1k", 1 << 10), ("media-100k", 100 << 10)] {
+                    let setup =
+                        Setup { bytes: Some(bytes), work: Work::Complete, ..host(&unpaced) };
+                    case(name, transports, Load, 400, setup);
+                }
             }
             Self::Calls => {
                 case("calls", all, Calls, 700, paced.clone());
@@ -150,7 +195,7 @@ impl Scenario {
             }
             Self::Fence => {
                 let slow = Setup { work: Work::Long(1000), ..to(8, &paced) };
-                case("fence-1ms", ours, Load, 500, slow);
+                case("fence-1ms", either_wait, Load, 500, slow);
                 case("fence-none", ours, Load, 500, to(8, &paced));
             }
             Self::Memory => {
@@ -168,6 +213,16 @@ impl Scenario {
             Self::Subscribers => {
                 case("subscribers-3", ours, Footprint, 700, to(3, &camera));
                 case("subscribers-32", ours, Footprint, 700, to(32, &camera));
+            }
+            Self::Many => {
+                let ways = &Transport::WAYS_TO_WAIT;
+                let few =
+                    Setup { size: (64, 64), fps: Some(MANY_FPS), streams: 64, ..host(&paced) };
+                let many = |publishers| Setup { publishers, streams: 640, ..few.clone() };
+                case("many-64", ways, Load, 1000, few.clone());
+                case("many-640", ways, Load, 1000, many(Publishers::Sending));
+                case("silent-640", ways, Idle, 1000, many(Publishers::Silent));
+                case("absent-640", ways, Idle, 1000, many(Publishers::Absent));
             }
             Self::Streams => {
                 case("streams-6", ours, Footprint, 700, Setup { streams: 6, ..to(4, &camera) });

@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::Transport::{self, Cudaipc, Floor, Shmsink};
+use crate::message::Transport::{
+    self, Baseline, Cudaipc, CudaipcGated, Floor, FloorGated, Shmsink, Unixfdsink,
+};
 use crate::report::{Report, number};
-use crate::scenarios::SIZES;
+use crate::scenarios::{MANY_FPS, SIZES};
 
 const P50: &str = "handoff_p50_us";
 const P99: &str = "handoff_p99_us";
+const USABLE: &str = "usable_p50_us";
 /// One 1080p NV12 frame.
 const FRAME_MIB: f64 = 1920.0 * 1080.0 * 1.5 / (1 << 20) as f64;
 
@@ -26,18 +29,23 @@ struct Judge<'a> {
 
 pub fn judge(report: &Report) -> Vec<Target> {
     let mut it = Judge { report, targets: Vec::new() };
-    for (case, frame, lower, near) in [
-        ("complete", "frame complete", 6.0, 1.3),
-        ("being-written", "still being written", 4.0, 1.2),
-    ] {
-        it.below_nvcodec(&format!("Handoff p50, {frame}"), case, P50, lower);
-        it.near(&format!("Handoff p50, {frame}"), case, P50, Floor, near);
-        it.near(&format!("Handoff p99, {frame}"), case, P99, Floor, 2.0);
-        it.below_nvcodec(&format!("Usable p50, {frame}"), case, "usable_p50_us", 2.0);
-        it.near(&format!("Usable p50, {frame}"), case, "usable_p50_us", Floor, 1.15);
+    for (case, beside) in [("loaded-1", "one busy process"), ("loaded-2", "two busy processes")] {
+        let measure = format!("Usable p50 beside {beside}, wait-on=gpu");
+        it.below_nvcodec(&measure, (case, CudaipcGated), USABLE, 2.3);
+        it.near(&measure, (case, CudaipcGated), USABLE, FloorGated, 1.15);
     }
-    it.busy_poll();
-    it.below_nvcodec("CPU per frame, both ends", "cpu", "cpu_us", 5.0);
+    let waiting = "Consumer's CPU beside one busy process, wait-on=gpu";
+    it.near(waiting, ("loaded-cpu", CudaipcGated), "consumer_cpu_us", Cudaipc, 1.0);
+    let gated = ("being-written", CudaipcGated);
+    it.below_nvcodec("Handoff p50, still being written, wait-on=gpu", gated, P50, 5.0);
+    it.near("Handoff p50, frame complete", ("complete", Cudaipc), P50, Floor, 1.5);
+    it.near("Handoff p99, frame complete", ("complete", Cudaipc), P99, Floor, 2.0);
+    for (case, frame) in [("complete", "frame complete"), ("being-written", "still being written")]
+    {
+        it.near(&format!("Handoff p50, {frame}"), (case, Cudaipc), P50, Baseline, 1.1);
+        it.below_nvcodec(&format!("Usable p50, {frame}"), (case, Cudaipc), USABLE, 2.0);
+    }
+    it.below_nvcodec("CPU per frame, both ends", ("cpu", Cudaipc), "cpu_us", 4.0);
     it.rate("Frames/s, 1 consumer", "rate-1");
     it.rate("Frames/s, each of 8 consumers", "rate-8");
     it.sizes();
@@ -47,8 +55,25 @@ pub fn judge(report: &Report) -> Vec<Target> {
     it.scale("1 stream to 32 subscribers", ("subscribers-3", 3.0), ("subscribers-32", 32.0));
     it.consumer_memory();
     it.shrinking();
-    it.near("Host memory, handoff p50", "host-latency", P50, Shmsink, 1.0);
-    it.host_rate();
+    it.near("Host memory, handoff p50", ("host-latency", Cudaipc), P50, Shmsink, 1.0);
+    it.host_rate("Host memory, frames/s", "host-rate", Shmsink);
+    for peer in [Shmsink, Unixfdsink] {
+        it.host_rate("Buffers of 1 KiB per second", "media-1k", peer);
+        it.host_rate("Buffers of 100 KiB per second", "media-100k", peer);
+    }
+    it.near("Host memory, handoff p50", ("host-latency", Cudaipc), P50, Baseline, 1.1);
+    for (measure, case) in [
+        ("Frames/s, 1 consumer", "rate-1"),
+        ("Frames/s, each of 8 consumers", "rate-8"),
+        ("Host memory, frames/s", "host-rate"),
+    ] {
+        it.rate_of_baseline(measure, case);
+    }
+    for way in Transport::WAYS_TO_WAIT {
+        it.many_streams(way);
+        it.idle_streams("silent", way);
+        it.idle_streams("absent", way);
+    }
     it.fence();
     it.steady_state();
     it.targets
@@ -68,8 +93,15 @@ impl Judge<'_> {
         Some(())
     }
 
-    fn below_nvcodec(&mut self, measure: &str, case: &str, name: &str, times: f64) -> Option<()> {
-        let (ours, best) = (self.ours(case, name)?, self.nvcodec(case, name).reduce(f64::min)?);
+    fn below_nvcodec(
+        &mut self,
+        measure: &str,
+        (case, way): (&str, Transport),
+        name: &str,
+        times: f64,
+    ) -> Option<()> {
+        let (ours, best) =
+            (self.report.figure(case, way, name)?, self.nvcodec(case, name).reduce(f64::min)?);
         let result = format!("{:.1}× ({} against {} µs)", best / ours, number(ours), number(best));
         self.add(measure, &format!("{times}× lower than nvcodec"), result, best >= ours * times)
     }
@@ -77,19 +109,15 @@ impl Judge<'_> {
     fn near(
         &mut self,
         measure: &str,
-        case: &str,
+        (case, way): (&str, Transport),
         name: &str,
         to: Transport,
         times: f64,
     ) -> Option<()> {
-        let (ours, peer) = (self.ours(case, name)?, self.report.figure(case, to, name)?);
+        let (ours, peer) =
+            (self.report.figure(case, way, name)?, self.report.figure(case, to, name)?);
         let result = format!("{:.2}× ({} against {} µs)", ours / peer, number(ours), number(peer));
         self.add(measure, &format!("within {times}× {}", to.label()), result, ours <= peer * times)
-    }
-
-    fn busy_poll(&mut self) -> Option<()> {
-        let ours = self.ours("busy-poll", P50)?;
-        self.add("Handoff p50, busy-poll", "under 15 µs", number(ours) + " µs", ours < 15.0)
     }
 
     /// Our rate against a peer's, which counts only if we dropped nothing.
@@ -112,9 +140,32 @@ impl Judge<'_> {
         self.faster(measure, case, ("the decoder alone", alone), 0.97)
     }
 
-    fn host_rate(&mut self) -> Option<()> {
-        let theirs = self.report.figure("host-rate", Shmsink, "fps")?;
-        self.faster("Host memory, frames/s", "host-rate", ("shmsink", theirs), 1.0)
+    fn host_rate(&mut self, measure: &str, case: &str, peer: Transport) -> Option<()> {
+        let theirs = self.report.figure(case, peer, "fps")?;
+        self.faster(measure, case, (peer.label(), theirs), 1.0)
+    }
+
+    fn rate_of_baseline(&mut self, measure: &str, case: &str) -> Option<()> {
+        let theirs = self.report.figure(case, Baseline, "fps")?;
+        self.faster(measure, case, ("baseline", theirs), 0.8)
+    }
+
+    fn many_streams(&mut self, way: Transport) -> Option<()> {
+        let figure = |case, name| self.report.figure(case, way, name);
+        let few = figure("many-64", "consumer_cpu_us")?;
+        let many = figure("many-640", "consumer_cpu_us")?;
+        let share = 100.0 * figure("many-640", "fps")? / f64::from(640 * MANY_FPS);
+        let (ratio, costs) = (many / few, [many, few].map(number).join(" against "));
+        let result = format!("{ratio:.2}× ({costs} µs), {share:.0}% of the rate");
+        let measure = format!("Consumer's CPU per frame at 640 streams, {}", way.label());
+        let met = ratio <= 1.5 && share >= 95.0;
+        self.add(&measure, "within 1.5× that at 64, at the full rate", result, met)
+    }
+
+    fn idle_streams(&mut self, kind: &str, way: Transport) -> Option<()> {
+        let share = self.report.figure(&format!("{kind}-640"), way, "consumer_core_percent")?;
+        let measure = format!("Consumer's CPU for 640 {kind} streams, {}", way.label());
+        self.add(&measure, "under 3% of a core", format!("{share:.1}%"), share < 3.0)
     }
 
     fn sizes(&mut self) -> Option<()> {
@@ -188,11 +239,11 @@ mod tests {
 
     #[test]
     fn we_are_held_against_the_best_of_nvcodecs_modes() {
-        let ours = (Cudaipc, &[(P50, 50.0)][..]);
+        let ours = (CudaipcGated, &[(P50, 50.0)][..]);
         let (slow, fast) =
             ((NvcodecLegacyCopy, &[(P50, 400.0)][..]), (NvcodecMmap, &[(P50, 200.0)][..]));
-        assert_eq!(verdicts("complete", &[ours, slow]), [true]);
-        assert_eq!(verdicts("complete", &[ours, slow, fast]), [false]);
+        assert_eq!(verdicts("being-written", &[ours, slow]), [true]);
+        assert_eq!(verdicts("being-written", &[ours, slow, fast]), [false]);
     }
 
     #[test]

@@ -8,14 +8,16 @@ use anyhow::{Result, ensure};
 
 use crate::crew::{Worker, ask_all};
 use crate::figures::{self, Figures, micros};
-use crate::message::{Account, Memory, Request, Setup, Transport, Usage};
+use crate::message::{Account, Memory, Publishers, Request, Setup, Usage};
 use crate::syscalls;
 
-const WARM_UP_LIMIT: Duration = Duration::from_secs(10);
+const WARM_UP_LIMIT: Duration = Duration::from_secs(30);
 /// How long a frame that is on its way at the end may take before it counts as dropped.
 const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 const CLIP_LIMIT: Duration = Duration::from_secs(60);
 const SHRINK_LIMIT: Duration = Duration::from_secs(8);
+/// How long idle streams are left, for their searches and timers to slow down, before they count.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 const MIB: f64 = (1 << 20) as f64;
 
 /// What to measure while the frames flow.
@@ -26,6 +28,8 @@ pub enum Measure {
     Load,
     /// That, and the memory that the streams take.
     Footprint,
+    /// CPU time while no frame flows.
+    Idle,
     /// System calls and heap allocations.
     Calls,
     /// The sink's pool, after a burst.
@@ -45,14 +49,19 @@ impl Trial<'_> {
     pub fn run(mut self, measure: Measure, time: Duration, directory: &Path) -> Result<Figures> {
         let has_memory = matches!(measure, Measure::Footprint | Measure::Shrinking);
         let idle = if has_memory { self.settled_memory()? } else { Vec::new() };
-        self.producer().ask::<()>(&Request::Produce(self.setup.clone(), directory.into()))?;
+        if self.setup.publishers != Publishers::Absent {
+            self.producer().ask::<()>(&Request::Produce(self.setup.clone(), directory.into()))?;
+        }
         ask_all::<()>(self.consumers(), &Request::Consume(self.setup.clone(), directory.into()))?;
-        let warm_up =
-            self.setup.fps.map_or(20, |fps| (fps / 12).clamp(5, 20)) + self.setup.burst as u32;
-        self.await_frames(warm_up.into())?;
+        let warm_up = match self.setup.publishers {
+            Publishers::Sending => self.setup.fps.map_or(20, |fps| (fps / 12).clamp(5, 20)),
+            Publishers::Silent => 1,
+            Publishers::Absent => 0,
+        };
+        self.await_frames(u64::from(warm_up) + self.setup.burst as u64)?;
 
         // Under `latest` delivery, a subscriber may skip frames while it first maps the regions.
-        let may_skip = self.setup.transport == Transport::Cudaipc && self.setup.fps.is_some();
+        let may_skip = self.setup.transport.is_our_elements() && self.setup.fps.is_some();
         let dropped_at_start = if may_skip { counter(self.consumers(), "dropped")? } else { 0.0 };
         if dropped_at_start > 0.0 {
             self.note("dropped_at_start", dropped_at_start);
@@ -63,6 +72,7 @@ impl Trial<'_> {
             Measure::Latency => sleep(time),
             Measure::Load => self.load(time)?,
             Measure::Footprint => self.load(time).and_then(|()| self.footprint(&idle))?,
+            Measure::Idle => self.idle(time)?,
             Measure::Calls => self.calls(time)?,
             Measure::Shrinking => self.shrinking(&idle)?,
             Measure::Clip => self.producer().ask(&Request::AwaitEnd(CLIP_LIMIT))?,
@@ -105,7 +115,7 @@ impl Trial<'_> {
     /// Stops the frames, and gives what the producer and each consumer saw.
     fn finish(&mut self, dropped_at_start: f64) -> Result<(Account, Vec<Account>)> {
         let sent: Account = self.producer().ask(&Request::Halt)?;
-        let is_ours = self.setup.transport == Transport::Cudaipc;
+        let is_ours = self.setup.transport.is_our_elements();
         let deadline = Instant::now() + DRAIN_LIMIT;
         while is_ours && Instant::now() < deadline {
             let usage: Vec<Usage> = ask_all(self.consumers(), &Request::Usage)?;
@@ -136,7 +146,9 @@ impl Trial<'_> {
         sleep(time);
         let after: Vec<Usage> = ask_all(self.workers, &Request::Usage)?;
         let change = |(before, after): (Usage, Usage)| {
-            ensure!(after.frames > before.frames, "the frames stopped");
+            if self.setup.publishers == Publishers::Sending {
+                ensure!(after.frames > before.frames, "the frames stopped");
+            }
             Ok(Usage {
                 at: after.at - before.at,
                 cpu: after.cpu - before.cpu,
@@ -159,6 +171,15 @@ impl Trial<'_> {
         self.note("producer_cpu_us", per_frame(&usage[0]));
         self.note("consumer_cpu_us", consumers / self.setup.consumers as f64);
         self.note("consumer_core_percent", 100.0 * busiest);
+        Ok(())
+    }
+
+    fn idle(&mut self, time: Duration) -> Result<()> {
+        sleep(SETTLING_TIME);
+        for (end, usage) in ["producer", "consumer"].into_iter().zip(self.usage(time)?) {
+            ensure!(usage.frames == 0, "the {end} passed {} frames while idle", usage.frames);
+            self.note(&format!("{end}_core_percent"), 100.0 * usage.cpu.div_duration_f64(usage.at));
+        }
         Ok(())
     }
 
@@ -200,7 +221,7 @@ impl Trial<'_> {
         let gpu = gpu_mib(&busy[0], &idle[0]);
         self.note("gpu_mib", gpu);
         self.note("heap_mib", (heap(&busy) - heap(idle)) / MIB);
-        if self.setup.transport == Transport::Cudaipc {
+        if self.setup.transport.is_our_elements() {
             let pool = counter(&self.workers[..1], "region-bytes")? / MIB;
             self.note("pool_mib", pool);
             self.note("consumer_gpu_mib", (gpu - pool) / self.setup.consumers as f64);

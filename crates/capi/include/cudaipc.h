@@ -21,6 +21,12 @@
 // The most planes in a frame.
 #define CUDAIPC_MAX_PLANES 4
 
+// The flag of a buffer that holds a stream's headers.
+#define CUDAIPC_FLAG_HEADER (1 << 10)
+
+// The flag of a buffer that is no key frame: it cannot be decoded without those before it.
+#define CUDAIPC_FLAG_DELTA_UNIT (1 << 13)
+
 // How a call ended. Errors are negative, and later versions may add more of them.
 typedef enum cudaipc_status {
   // It worked.
@@ -51,7 +57,7 @@ typedef enum cudaipc_status {
   CUDAIPC_ERROR_PROTOCOL = -9,
   // The publisher refused this subscriber.
   CUDAIPC_ERROR_REFUSED = -10,
-  // The publisher cannot send the format that was asked for.
+  // The publisher cannot send the format that was asked for, and its frames cannot be converted.
   CUDAIPC_ERROR_NOT_NEGOTIATED = -11,
   // No publisher appeared within the connection time-out.
   CUDAIPC_ERROR_NO_PUBLISHER = -12,
@@ -59,20 +65,105 @@ typedef enum cudaipc_status {
   CUDAIPC_ERROR_DISCONNECTED = -13,
   // A bug in this library.
   CUDAIPC_ERROR_INTERNAL = -14,
+  // The publisher has said that its stream failed, and reconnection is off.
+  CUDAIPC_ERROR_PUBLISHER_FAILED = -15,
 } cudaipc_status;
+
+// Makes one array of frames of any sizes and formats. One thread at a time may use it.
+typedef struct cudaipc_converter cudaipc_converter;
 
 // Lends frames to any number of subscribers. Any thread may use it at any time.
 typedef struct cudaipc_publisher cudaipc_publisher;
+
+// Waits on many subscribers, at a cost that follows their frames and not their number. One thread
+// at a time may use it and its subscribers.
+typedef struct cudaipc_selector cudaipc_selector;
 
 // Receives the frames of whichever publisher is at an address. One thread at a time may use it,
 // except to interrupt it. It connects and reconnects only while it is asked for a frame.
 typedef struct cudaipc_subscriber cudaipc_subscriber;
 
-// A picture, or a dense tensor in row-major order.
+// Which side can follow a pointer.
+typedef uint32_t cudaipc_location;
+
+// Where one row of a batch came from. Pairs are x, then y.
+typedef struct cudaipc_batch_row {
+  // The index of its frame in the call's list.
+  size_t frame;
+  // A position in the row, times `scale` plus `offset`, is that in the frame's own pixels.
+  double scale[2];
+  // See `scale`.
+  double offset[2];
+  // The part of the frame that was converted, as x1, y1, x2, y2.
+  double bounds[4];
+} cudaipc_batch_row;
+
+// One array with a row for each frame or crop. It lasts until it is freed, whatever becomes of its
+// frames or its converter. Only the library makes these, and later versions may add fields.
+typedef struct cudaipc_batch {
+  // Its first element. The caller may write to it too.
+  void *data;
+  // The number of rows, and then the dimensions that the layout names.
+  size_t shape[4];
+  // The bytes of one step in each dimension. They leave no gaps, unless those of `out` do.
+  size_t strides[4];
+  // Its type, as in cudaipc_format.
+  uint8_t type_code;
+  // The bits of one element.
+  uint8_t type_bits;
+  // Which side can follow `data`.
+  cudaipc_location location;
+  // The number of its GPU in this process, or -1 on the host.
+  int32_t device;
+  // Its CUcontext, or null on the host.
+  void *context;
+  // Where each of its `shape[0]` rows came from.
+  const struct cudaipc_batch_row *rows;
+} cudaipc_batch;
+
+// What a converter makes. Names may have any letter case, and null means the first one listed.
+typedef struct cudaipc_converter_options {
+  // sizeof(cudaipc_converter_options)
+  size_t size;
+  // The width of each row. If it is zero it follows the aspect ratio, or with no `height` the frame.
+  uint32_t width;
+  // The height of each row, or likewise zero.
+  uint32_t height;
+  // "RGB", "BGR" or "GRAY8".
+  const char *format;
+  // "chw" or "hwc".
+  const char *layout;
+  // "uint8", from 0 to 255; or "float16", "bfloat16" or "float32", from 0 to 1.
+  const char *dtype;
+  // "stretch", "letterbox" or "crop".
+  const char *fit;
+  // Whether to scale as Pillow does, and not as OpenCV does.
+  bool antialias;
+  // The colour of padding, from 0 to 255, or null for 114.
+  const double *pad;
+  // The length of `pad`: 1, or the number of channels.
+  size_t pad_count;
+  // What is subtracted from floats, or null for nothing.
+  const double *mean;
+  // The length of `mean`: 1, or the number of channels.
+  size_t mean_count;
+  // What floats are then divided by, or null for 1.
+  const double *std;
+  // The length of `std`: 1, or the number of channels.
+  size_t std_count;
+  // "auto", which is where `out` or else the frames are; "cpu", "cuda" or "cuda:N".
+  const char *device;
+  // The CUcontext that host frames are uploaded to, which must then never be destroyed. Null means
+  // the primary one.
+  void *context;
+} cudaipc_converter_options;
+
+// A picture, or a dense tensor in row-major order. A buffer of other media arrives as a tensor with
+// `caps`: of samples by channels if it is plain interleaved sound, and else usually of bytes.
 typedef struct cudaipc_format {
   // sizeof(cudaipc_format)
   size_t size;
-  // GStreamer's name for the pixel format, such as "NV12" or "BGR". Null for a tensor.
+  // GStreamer's name for the pixel format, such as "NV12", in any letter case. Null for a tensor.
   const char *pixel_format;
   // A picture's width in pixels.
   uint32_t width;
@@ -82,7 +173,8 @@ typedef struct cudaipc_format {
   uint32_t rate_frames;
   // Zero means one.
   uint32_t rate_seconds;
-  // For a subscriber, a picture's GStreamer caps, which have its rate and colorimetry.
+  // For a subscriber, the GStreamer caps of a picture or of other media, and else null. A publisher
+  // gives caps in cudaipc_frame_options.
   const char *caps;
   // A tensor's type as in DLPack: 0 signed, 1 unsigned, 2 float, 4 bfloat, 5 complex, 6 bool.
   uint8_t type_code;
@@ -108,9 +200,6 @@ typedef struct cudaipc_plane {
   size_t rows;
 } cudaipc_plane;
 
-// Which side can follow a pointer.
-typedef uint32_t cudaipc_location;
-
 // A way to share memory.
 typedef uint32_t cudaipc_ipc_mode;
 
@@ -119,7 +208,7 @@ typedef uint32_t cudaipc_value_type;
 
 // A piece of metadata. A meta is a named map.
 typedef struct cudaipc_value {
-  // Its name, if it is a meta or in a map.
+  // Its name, if it is a meta, a tag or in a map.
   const char *name;
   // Which of the following fields hold it.
   cudaipc_value_type type;
@@ -137,7 +226,15 @@ typedef struct cudaipc_value {
   const char *type_name;
 } cudaipc_value;
 
-// A complete frame, which any stream may read at once. It is READ-ONLY: a write crashes the
+// Names a frame. Its first publisher gives it, and no other frame has it, even after a restart.
+typedef struct cudaipc_frame_id {
+  // A random number for one run of that publisher.
+  uint64_t stream;
+  // It rises with each frame of that run.
+  uint64_t number;
+} cudaipc_frame_id;
+
+// A frame, which any stream of its context may read at once. It is READ-ONLY: a write crashes the
 // process, ends its CUDA context or changes what others see. It and all that it points to last
 // until it is released, whatever becomes of the subscriber or the publisher. Only the library makes
 // these, and later versions may add fields.
@@ -172,7 +269,57 @@ typedef struct cudaipc_frame {
   const struct cudaipc_value *metas;
   // The length of `metas`.
   size_t meta_count;
+  // Whether it is the subscriber's own copy, which takes no place in `buffer_size`.
+  bool is_copy;
+  // Its id, which relays, conversions and filters keep.
+  struct cudaipc_frame_id id;
+  // GStreamer's buffer flags, such as CUDAIPC_FLAG_DELTA_UNIT.
+  uint32_t flags;
+  // Whether it has a decoding timestamp.
+  bool has_dts;
+  // Its decoding timestamp.
+  uint64_t dts_ns;
 } cudaipc_frame;
+
+// A part of one frame, which gets a row of its own.
+typedef struct cudaipc_crop {
+  // The index of the frame in the call's list.
+  size_t frame;
+  // x1, y1, x2, y2 in the frame's own pixels. What lies outside the picture is cut off.
+  double box[4];
+} cudaipc_crop;
+
+// What goes with one batch.
+typedef struct cudaipc_batch_options {
+  // sizeof(cudaipc_batch_options)
+  size_t size;
+  // The stream that the conversion is queued on, and the only one that may use the batch.
+  void *stream;
+  // Gives a row for each of these and not for each frame, or null.
+  const struct cudaipc_crop *crops;
+  // The length of `crops`.
+  size_t crop_count;
+  // Whether null `crops` are an empty list, as those of an empty std::vector are.
+  bool has_crops;
+  // Which side can follow `out`.
+  cudaipc_location out_location;
+  // The caller's memory for the batch, or null. Rows beyond the batch stay as they are.
+  void *out;
+  // The bytes at `out`, if it has no gaps.
+  size_t out_size;
+  // The four dimensions of `out`, if it has gaps, or null.
+  const size_t *out_shape;
+  // With `out_shape`, the bytes of one step in each dimension.
+  const size_t *out_strides;
+} cudaipc_batch_options;
+
+// A converter's figures.
+typedef struct cudaipc_converter_stats {
+  // sizeof(cudaipc_converter_stats), set by the caller.
+  size_t size;
+  // Frames that were uploaded or downloaded, since they were not on their batch's device.
+  uint64_t copied;
+} cudaipc_converter_stats;
 
 // Shared memory to write one frame into. It holds whatever was last written to it. Only the library
 // makes these, and later versions may add fields.
@@ -202,7 +349,30 @@ typedef struct cudaipc_frame_options {
   const struct cudaipc_value *metas;
   // The length of `metas`.
   size_t meta_count;
+  // The received frame that it was made of, or null. It gets that frame's id, tags, caps, times,
+  // flags and metas, with boxes scaled to its own size. The other options override those.
+  const struct cudaipc_frame *like;
+  // GStreamer caps, or null. A picture takes all from them but its pixel format and size, and its
+  // rate if it has one.
+  const char *caps;
+  // GStreamer's buffer flags, such as CUDAIPC_FLAG_DELTA_UNIT.
+  uint32_t flags;
+  // Whether zero `flags` override those of `like`.
+  bool has_flags;
+  // Whether `metas` replace all those of `like`, and not only those of the same names.
+  bool replace_metas;
+  // Whether the frame has a decoding timestamp.
+  bool has_dts;
+  // Its decoding timestamp.
+  uint64_t dts_ns;
 } cudaipc_frame_options;
+
+// How much to log. Each level includes those before it.
+typedef uint32_t cudaipc_log_level;
+
+// Gets one line of the log, on any thread and perhaps on several at once. It must not block, throw
+// or call this library. The message lasts only for the call.
+typedef void (*cudaipc_log_callback)(cudaipc_log_level level, const char *message, void *user_data);
 
 // What happens when a subscriber cannot keep up.
 typedef uint32_t cudaipc_delivery;
@@ -252,6 +422,9 @@ typedef struct cudaipc_publisher_stats {
   uint64_t region_bytes;
 } cudaipc_publisher_stats;
 
+// Who waits for a frame that the publisher's GPU is still writing.
+typedef uint32_t cudaipc_wait_on;
+
 // How a subscriber behaves.
 typedef struct cudaipc_subscriber_options {
   // sizeof(cudaipc_subscriber_options)
@@ -262,13 +435,14 @@ typedef struct cudaipc_subscriber_options {
   uint32_t buffer_size;
   // How long to wait for each publisher. Zero means for ever.
   uint32_t connection_timeout_ms;
-  // Whether a lost publisher is an error, instead of a wait for the next one.
+  // Whether a lost or failed publisher is an error, instead of a wait for the next one.
   bool no_reconnect;
-  // The pixel format to ask the publisher for, or null for any.
+  // The pixel format to get, in any letter case, or null for any. Frames that the publisher does not
+  // make in this format and size are converted here.
   const char *pixel_format;
-  // The width to ask for, or zero for any.
+  // The width to get, or zero for any.
   uint32_t width;
-  // The height to ask for, or zero for any.
+  // The height to get, or zero for any.
   uint32_t height;
   // Whose frames to take: user names and numbers between commas, or "*". Null trusts anybody,
   // except at the default address. This user and root are always trusted.
@@ -282,6 +456,27 @@ typedef struct cudaipc_subscriber_options {
   cudaipc_notice_callback on_notice;
   // Passed to `on_notice`.
   void *user_data;
+  // Whether to pass over the end of a stream, as suits a publisher that loops or is restarted.
+  // With `no_reconnect`, the stream still ends when its publisher stops.
+  bool ignore_eos;
+  // Whether frames are copied while so many are held that the stream could stop.
+  bool copy_when_crowded;
+  // Who waits for a frame that is still being written.
+  cudaipc_wait_on wait_on;
+  // The most frames to get in each second of their timestamps, evenly spaced. The others are not
+  // sent, and are no drops. Zero means all of them.
+  double max_rate;
+  // The longest that a frame waits for its results, from when it was published. Zero means 200. With
+  // CUDAIPC_FOREVER it waits until each stream has answered it or a later frame, or has ended.
+  int32_t results_timeout_ms;
+  // Whether a frame that has no result of its own gets the last one.
+  bool results_hold;
+  // The addresses of streams of results, between commas, or null. Each result is added to the metas
+  // of the frame that it was made of.
+  const char *results;
+  // The GPU to get pictures and tensors on, such as "cuda:1", or null for where they are. Those that
+  // are elsewhere are copied there. A `context` must be on that GPU.
+  const char *device;
 } cudaipc_subscriber_options;
 
 // A subscriber's figures, over all of its connections.
@@ -298,7 +493,41 @@ typedef struct cudaipc_subscriber_stats {
   uint64_t connections;
   // The time from publishing to delivery of the newest frame.
   uint64_t latency_ns;
+  // Frames that it has copied or converted.
+  uint64_t copied;
+  // With CUDAIPC_WAIT_ON_GPU, the frames that were handed over while still being written.
+  uint64_t gpu_waits;
+  // Those that the CPU waited for all the same, since the GPU could not be made to.
+  uint64_t cpu_waits;
+  // Those whose write was given up.
+  uint64_t incomplete;
+  // Results that were put on their frames.
+  uint64_t results_joined;
+  // Results that came after their frames had gone on.
+  uint64_t results_late;
+  // Results of frames that this subscriber did not get.
+  uint64_t results_unmatched;
+  // Frames that went on without a result of their own, counted for each stream of results.
+  uint64_t results_missing;
 } cudaipc_subscriber_stats;
+
+// Nothing.
+#define CUDAIPC_LOG_OFF 0
+
+// Failures that no call can report.
+#define CUDAIPC_LOG_ERROR 1
+
+// Trouble in the background, such as memory that cannot be freed. This is the default.
+#define CUDAIPC_LOG_WARNING 2
+
+// Changes to the process, such as to its limit on file descriptors.
+#define CUDAIPC_LOG_INFO 3
+
+// Connections, regions, copies and changes of state.
+#define CUDAIPC_LOG_DEBUG 4
+
+// Each frame and release.
+#define CUDAIPC_LOG_TRACE 5
 
 // For a publisher, latest. For a subscriber, what the publisher offers.
 #define CUDAIPC_DELIVERY_DEFAULT 0
@@ -308,6 +537,13 @@ typedef struct cudaipc_subscriber_stats {
 
 // The publisher waits, and nothing is dropped. Only a publisher can bring this about.
 #define CUDAIPC_DELIVERY_LOSSLESS 2
+
+// The subscriber does, so every frame is complete on arrival.
+#define CUDAIPC_WAIT_ON_CPU 0
+
+// The frame is handed over at once, and all GPU work that is queued in its context from then on waits
+// for it. That is sooner on a busy GPU. See cudaipc_frame_wait_until_complete.
+#define CUDAIPC_WAIT_ON_GPU 1
 
 // The CPU.
 #define CUDAIPC_LOCATION_HOST 0
@@ -364,11 +600,46 @@ extern "C" {
 // The library's version, such as "0.1.0".
 const char *cudaipc_version(void);
 
+// Changes the four numbers at `box`, which are x1, y1, x2, y2 in one row of a batch, to the same in
+// its frame's own pixels. What lies in the padding is cut off.
+enum cudaipc_status cudaipc_batch_to_frame(const struct cudaipc_batch *batch,
+                                           size_t row,
+                                           double *box);
+
+// Frees a batch, which may be null. It never blocks, and work that is already queued on the batch's
+// stream may still read it.
+void cudaipc_batch_free(const struct cudaipc_batch *batch);
+
+// Makes a converter. `options` may be null.
+enum cudaipc_status cudaipc_converter_new(const struct cudaipc_converter_options *options,
+                                          struct cudaipc_converter **converter);
+
+// Makes a batch with a row for each of `count` frames that is not null, or for each crop. On a GPU
+// the work is queued on the stream in `options`, so release the frames on that stream. `options`
+// may be null. The batch must later be freed.
+enum cudaipc_status cudaipc_converter_convert(struct cudaipc_converter *converter,
+                                              const struct cudaipc_frame *const *frames,
+                                              size_t count,
+                                              const struct cudaipc_batch_options *options,
+                                              const struct cudaipc_batch **batch);
+
+// Fills in the converter's figures so far.
+enum cudaipc_status cudaipc_converter_get_stats(const struct cudaipc_converter *converter,
+                                                struct cudaipc_converter_stats *stats);
+
+// Frees a converter, which may be null. Its batches stay valid.
+void cudaipc_converter_free(struct cudaipc_converter *converter);
+
 // Copies the frame to `size` bytes of host memory, plane after plane with no padding, and waits for
 // that. It needs the sum of each plane's `row_bytes * rows`.
 enum cudaipc_status cudaipc_frame_download(const struct cudaipc_frame *frame,
                                            void *destination,
                                            size_t size);
+
+// With CUDAIPC_WAIT_ON_GPU, waits for the publisher's write. It gives false if that was given up, and
+// what was made of the frame must then be discarded. Once a result of the frame is on the CPU, this
+// does not wait.
+bool cudaipc_frame_wait_until_complete(const struct cudaipc_frame *frame);
 
 // Gives the frame back once the work now queued on `stream` has ended. It never blocks. The frame
 // may be null.
@@ -379,6 +650,10 @@ void cudaipc_frame_release_after(const struct cudaipc_frame *frame,
                                  void *const *streams,
                                  size_t count);
 
+// As cudaipc_frame_release, for every stream of the frame's context. That breaks a graph capture that
+// is under way there.
+void cudaipc_frame_release_after_context(const struct cudaipc_frame *frame);
+
 // Gives memory to write a frame into, so that publishing it needs no copy. It must later be
 // published or discarded.
 enum cudaipc_status cudaipc_publisher_loan(struct cudaipc_publisher *publisher,
@@ -386,8 +661,8 @@ enum cudaipc_status cudaipc_publisher_loan(struct cudaipc_publisher *publisher,
                                            cudaipc_location location,
                                            struct cudaipc_loan **loan);
 
-// Publishes the frame in a loan, and ends the loan whatever the status. Under lossless delivery it
-// waits for room. `options` may be null.
+// Publishes the frame in a loan, and ends the loan whatever the status. It waits for room, as
+// cudaipc_publisher_wait_for_room does. `options` may be null.
 enum cudaipc_status cudaipc_publisher_publish(struct cudaipc_publisher *publisher,
                                               struct cudaipc_loan *loan,
                                               const struct cudaipc_frame_options *options);
@@ -395,15 +670,14 @@ enum cudaipc_status cudaipc_publisher_publish(struct cudaipc_publisher *publishe
 // Ends a loan, which may be null, without publishing it. The GPU must have finished writing it.
 void cudaipc_loan_discard(struct cudaipc_loan *loan);
 
-// Publishes a copy of a frame. Of each of its planes, only `data` and `pitch` are read, and a zero
-// pitch means no padding. On the GPU the copy is queued on the stream in `options`, so later work
-// there may overwrite the frame; on the host it has ended on return. `options` may be null.
-enum cudaipc_status cudaipc_publisher_send(struct cudaipc_publisher *publisher,
-                                           const struct cudaipc_format *format,
-                                           cudaipc_location location,
-                                           const struct cudaipc_plane *planes,
-                                           uint32_t plane_count,
-                                           const struct cudaipc_frame_options *options);
+// As cudaipc_loan_discard, but the work now queued in its context may still write it. It never blocks.
+void cudaipc_loan_discard_after_context(struct cudaipc_loan *loan);
+
+// Sends the process's log, up to `level`, to `callback`, or to stderr if that is null. Once this
+// returns, the earlier callback is no longer called. A forked child starts with stderr.
+enum cudaipc_status cudaipc_set_log(cudaipc_log_level level,
+                                    cudaipc_log_callback callback,
+                                    void *user_data);
 
 // Starts to listen. `address` is a socket's path, "@name" for an abstract one, or null for the
 // default. `options` may be null.
@@ -416,7 +690,8 @@ enum cudaipc_status cudaipc_publisher_wait_for_subscribers(struct cudaipc_publis
                                                            size_t count,
                                                            int32_t timeout_ms);
 
-// Waits until every lossless subscriber has room for a frame, so that publishing need not.
+// Waits until there is room for a frame, so that publishing need not. There is room when every
+// lossless subscriber has some, and the GPU is writing fewer than 16 of the publisher's frames.
 enum cudaipc_status cudaipc_publisher_wait_for_room(struct cudaipc_publisher *publisher,
                                                     int32_t timeout_ms);
 
@@ -425,9 +700,17 @@ enum cudaipc_status cudaipc_publisher_wait_for_room(struct cudaipc_publisher *pu
 enum cudaipc_status cudaipc_publisher_finish(struct cudaipc_publisher *publisher,
                                              int32_t timeout_ms);
 
+// Tells the subscribers that the stream has failed, and why, so that none takes what follows for a
+// clean end. Publishing another frame starts the stream again.
+enum cudaipc_status cudaipc_publisher_fail(struct cudaipc_publisher *publisher, const char *reason);
+
 // While set, every wait of the publisher ends with CUDAIPC_INTERRUPTED.
 enum cudaipc_status cudaipc_publisher_set_interrupted(struct cudaipc_publisher *publisher,
                                                       bool interrupted);
+
+// Whether an encoder should make a key frame now, since a subscriber has asked for one. It is true at
+// most once a second, and a request that comes sooner is kept until then.
+bool cudaipc_publisher_take_key_frame_request(struct cudaipc_publisher *publisher);
 
 // Fills in the publisher's figures so far.
 enum cudaipc_status cudaipc_publisher_get_stats(const struct cudaipc_publisher *publisher,
@@ -435,6 +718,77 @@ enum cudaipc_status cudaipc_publisher_get_stats(const struct cudaipc_publisher *
 
 // Frees a publisher, which may be null, and its address. Subscribers keep the frames that they hold.
 void cudaipc_publisher_free(struct cudaipc_publisher *publisher);
+
+// Waits for the next frame, which must later be released. With any status but CUDAIPC_OK, `*frame`
+// is null. After CUDAIPC_END or an error, another call waits for a new stream.
+enum cudaipc_status cudaipc_subscriber_next(struct cudaipc_subscriber *subscriber,
+                                            int32_t timeout_ms,
+                                            const struct cudaipc_frame **frame);
+
+// As cudaipc_subscriber_next, for the first of `count` subscribers to have a frame, an end or an
+// error. `*index` tells which, and is `count` if none did. Earlier ones come first. Each call looks
+// at every subscriber, so use a cudaipc_selector for more than a few dozen.
+enum cudaipc_status cudaipc_subscriber_next_of(struct cudaipc_subscriber *const *subscribers,
+                                               size_t count,
+                                               int32_t timeout_ms,
+                                               size_t *index,
+                                               const struct cudaipc_frame **frame);
+
+// Makes a selector with no subscribers.
+enum cudaipc_status cudaipc_selector_new(struct cudaipc_selector **selector);
+
+// Adds a subscriber, whose frames then come only from the selector, until either is freed. It gets
+// the lowest index that no other has, from 0, which is put in `*index` unless `index` is null.
+enum cudaipc_status cudaipc_selector_add(struct cudaipc_selector *selector,
+                                         struct cudaipc_subscriber *subscriber,
+                                         size_t *index);
+
+// As cudaipc_subscriber_next, for any of the selector's subscribers. All that are ready get their
+// turn before any gets another. `*index` tells which one had a frame, an end or an error, or is
+// interrupted, and is SIZE_MAX if none did.
+enum cudaipc_status cudaipc_selector_next(struct cudaipc_selector *selector,
+                                          int32_t timeout_ms,
+                                          size_t *index,
+                                          const struct cudaipc_frame **frame);
+
+// Frees a selector, which may be null. Its subscribers can then be used by themselves again.
+void cudaipc_selector_free(struct cudaipc_selector *selector);
+
+// Publishes a copy of a frame. Of each of its planes, only `data` and `pitch` are read, and a zero
+// pitch means no padding. On the GPU the copy is queued on the stream in `options`, so later work
+// there may overwrite the frame; on the host it has ended on return. `options` may be null.
+enum cudaipc_status cudaipc_publisher_send(struct cudaipc_publisher *publisher,
+                                           const struct cudaipc_format *format,
+                                           cudaipc_location location,
+                                           const struct cudaipc_plane *planes,
+                                           uint32_t plane_count,
+                                           const struct cudaipc_frame_options *options);
+
+// Publishes a copy of a received frame of any kind, which is `like` it. On the GPU the copy is queued
+// on the stream in `options`, so release the frame on that stream. `options` may be null.
+enum cudaipc_status cudaipc_publisher_send_frame(struct cudaipc_publisher *publisher,
+                                                 const struct cudaipc_frame *frame,
+                                                 const struct cudaipc_frame_options *options);
+
+// Publishes a copy of `size` bytes of sound, encoded video or other media, from and to host memory.
+// `options` must have its `caps`, or be `like` a buffer that has them.
+enum cudaipc_status cudaipc_publisher_send_media(struct cudaipc_publisher *publisher,
+                                                 const void *data,
+                                                 size_t size,
+                                                 const struct cudaipc_frame_options *options);
+
+// Publishes `count` metas, with no pixels, as the results for a frame that has not been released.
+// Their boxes are in that frame's pixels. Send even none, so that nobody waits for them.
+enum cudaipc_status cudaipc_publisher_send_results(struct cudaipc_publisher *publisher,
+                                                   const struct cudaipc_frame *frame,
+                                                   const struct cudaipc_value *metas,
+                                                   size_t count);
+
+// Replaces the stream's tags with `count` values that have GStreamer's names, such as "title". Each
+// is text, a number or a truth value. Late joiners get them too.
+enum cudaipc_status cudaipc_publisher_set_tags(struct cudaipc_publisher *publisher,
+                                               const struct cudaipc_value *tags,
+                                               size_t count);
 
 // The cause of, and the remedy for, this thread's last status other than CUDAIPC_OK. It is never
 // null, and lasts until the next such status.
@@ -446,29 +800,24 @@ enum cudaipc_status cudaipc_subscriber_new(const char *address,
                                            const struct cudaipc_subscriber_options *options,
                                            struct cudaipc_subscriber **subscriber);
 
-// Waits for the next frame, which must later be released. With any status but CUDAIPC_OK, `*frame`
-// is null. After CUDAIPC_END or an error, another call waits for a new stream.
-enum cudaipc_status cudaipc_subscriber_next(struct cudaipc_subscriber *subscriber,
-                                            int32_t timeout_ms,
-                                            const struct cudaipc_frame **frame);
-
-// As cudaipc_subscriber_next, for the first of `count` subscribers to have a frame, an end or an
-// error. `*index` tells which, and is `count` if none did. Earlier ones come first.
-enum cudaipc_status cudaipc_subscriber_next_of(struct cudaipc_subscriber *const *subscribers,
-                                               size_t count,
-                                               int32_t timeout_ms,
-                                               size_t *index,
-                                               const struct cudaipc_frame **frame);
-
 // While set, every wait of the subscriber ends with CUDAIPC_INTERRUPTED. Any thread may call this.
 enum cudaipc_status cudaipc_subscriber_set_interrupted(struct cudaipc_subscriber *subscriber,
                                                        bool interrupted);
+
+// Leaves the publisher, and reads the stream at another address from now on. Its options, figures and
+// frames stay. It must not be in a selector.
+enum cudaipc_status cudaipc_subscriber_set_address(struct cudaipc_subscriber *subscriber,
+                                                   const char *address);
+
+// Asks the publisher of encoded video, if there is one now, for a key frame. The subscriber does so by
+// itself when it has missed a buffer.
+enum cudaipc_status cudaipc_subscriber_request_key_frame(struct cudaipc_subscriber *subscriber);
 
 // Fills in the subscriber's figures so far.
 enum cudaipc_status cudaipc_subscriber_get_stats(const struct cudaipc_subscriber *subscriber,
                                                  struct cudaipc_subscriber_stats *stats);
 
-// Frees a subscriber, which may be null. Its frames stay valid.
+// Frees a subscriber, which may be null. It leaves its selector, and its frames stay valid.
 void cudaipc_subscriber_free(struct cudaipc_subscriber *subscriber);
 
 // The first value of that name in a map. Null if there is none, or if `map` is null or no map, so

@@ -1,11 +1,18 @@
 //! Reading what C passes in, and handing things out. Every pointer given to these functions must be
 //! null or valid for its type.
+//!
+//! [`read`] and [`write`] are for the structs that may grow. Each is `repr(C)`, starts with its size,
+//! and is valid when zeroed. None ends in padding, where a later field would meet an older caller's
+//! rubbish.
 
-use std::ffi::{CStr, CString, c_char};
+use std::any::type_name;
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 use std::{ptr, slice};
 
+use cudaipc::cuda::Context;
 use cudaipc::{Address, Error, Result};
 
 use crate::status::guard;
@@ -67,6 +74,21 @@ pub(crate) unsafe fn address(pointer: *const c_char) -> Result<Address> {
     unsafe { text(pointer, "address") }?.map_or_else(|| Ok(Address::default()), str::parse)
 }
 
+pub(crate) unsafe fn context(handle: *mut c_void) -> Result<Option<Context>> {
+    // SAFETY: the header forbids destroying a context that the library has been given.
+    (!handle.is_null()).then(|| unsafe { Context::from_raw(handle, ()) }).transpose()
+}
+
+/// The sole use of an object that is for one thread at a time.
+pub(crate) fn exclusive<'a, T>(object: &'a Mutex<T>, name: &str) -> Result<MutexGuard<'a, T>> {
+    object.try_lock().or_else(|error| match error {
+        TryLockError::Poisoned(poisoned) => Ok(poisoned.into_inner()),
+        TryLockError::WouldBlock => {
+            Err(Error::Invalid(format!("the {name} is in use; call it from one thread at a time")))
+        }
+    })
+}
+
 /// The place for a result, which holds null until there is one.
 pub(crate) unsafe fn slot<'a, T>(pointer: *mut *mut T, name: &str) -> Result<&'a mut *mut T> {
     if pointer.is_null() {
@@ -88,26 +110,24 @@ pub(crate) unsafe fn free<T>(pointer: *mut T) {
     });
 }
 
-/// A struct to which later versions may add fields.
-///
-/// # Safety
-/// It must be `repr(C)`, start with its size as a `usize`, and be valid when zeroed. It must have no
-/// padding at its end, where a later field would meet an older caller's rubbish.
-pub(crate) unsafe trait Growable: Sized {
-    const NAME: &str;
+fn name_of<T>() -> &'static str {
+    type_name::<T>().rsplit("::").next().unwrap_or_default()
 }
 
-unsafe fn stated_size<T: Growable>(pointer: *const T) -> Result<usize> {
+unsafe fn stated_size<T>(pointer: *const T) -> Result<usize> {
     // SAFETY: every version of the struct starts with its size.
-    let size = *unsafe { object(pointer.cast::<usize>(), T::NAME) }?;
+    let size = *unsafe { object(pointer.cast::<usize>(), name_of::<T>()) }?;
     if !(size_of::<usize>()..=4096).contains(&size) {
-        return Err(Error::Invalid(format!("set size to sizeof({}); it is {size}", T::NAME)));
+        return Err(Error::Invalid(format!(
+            "set size to sizeof({}); it is {size}",
+            name_of::<T>()
+        )));
     }
     Ok(size)
 }
 
 /// Reads a struct of any version. What the caller's lacks, or all of it if null, is zero.
-pub(crate) unsafe fn read<T: Growable>(pointer: *const T) -> Result<T> {
+pub(crate) unsafe fn read<T>(pointer: *const T) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     // SAFETY: the caller's struct is as long as it says, and a zeroed one is valid.
     unsafe {
@@ -117,7 +137,7 @@ pub(crate) unsafe fn read<T: Growable>(pointer: *const T) -> Result<T> {
             if slice::from_raw_parts(from.add(known), size - known).iter().any(|byte| *byte != 0) {
                 return Err(Error::Invalid(format!(
                     "this {} sets a field that libcudaipc {} does not have; upgrade the library",
-                    T::NAME,
+                    name_of::<T>(),
                     env!("CARGO_PKG_VERSION")
                 )));
             }
@@ -128,7 +148,7 @@ pub(crate) unsafe fn read<T: Growable>(pointer: *const T) -> Result<T> {
 }
 
 /// Fills a struct of any version, after its size. What this version lacks becomes zero.
-pub(crate) unsafe fn write<T: Growable>(pointer: *mut T, value: T) -> Result<()> {
+pub(crate) unsafe fn write<T>(pointer: *mut T, value: T) -> Result<()> {
     // SAFETY: the caller's struct is as long as it says.
     unsafe {
         let (to, size) = (pointer.cast::<u8>(), stated_size(pointer)?);

@@ -1,22 +1,26 @@
 //! What a frame holds, and where its planes are.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr;
 
-use cudaipc::{Content, DataType, Error, Format, Layout, Pointer, Result, limits};
+use cudaipc::{
+    Content, DataType, Error, Format, Layout, Media, PixelFormat, Pointer, Result, limits,
+};
 
-use crate::argument::{self, Growable, c_string};
+use crate::argument::{self, c_string};
 
 /// The most planes in a frame.
 pub const CUDAIPC_MAX_PLANES: usize = 4;
 const _: () = assert!(CUDAIPC_MAX_PLANES == limits::PLANES);
 
-/// A picture, or a dense tensor in row-major order.
+// Programs copy a received format and pass it back, `size` and all, so this struct cannot grow.
+/// A picture, or a dense tensor in row-major order. A buffer of other media arrives as a tensor with
+/// `caps`: of samples by channels if it is plain interleaved sound, and else usually of bytes.
 #[repr(C)]
 pub struct cudaipc_format {
     /// sizeof(cudaipc_format)
     pub size: usize,
-    /// GStreamer's name for the pixel format, such as "NV12" or "BGR". Null for a tensor.
+    /// GStreamer's name for the pixel format, such as "NV12", in any letter case. Null for a tensor.
     pub pixel_format: *const c_char,
     /// A picture's width in pixels.
     pub width: u32,
@@ -26,7 +30,8 @@ pub struct cudaipc_format {
     pub rate_frames: u32,
     /// Zero means one.
     pub rate_seconds: u32,
-    /// For a subscriber, a picture's GStreamer caps, which have its rate and colorimetry.
+    /// For a subscriber, the GStreamer caps of a picture or of other media, and else null. A publisher
+    /// gives caps in cudaipc_frame_options.
     pub caps: *const c_char,
     /// A tensor's type as in DLPack: 0 signed, 1 unsigned, 2 float, 4 bfloat, 5 complex, 6 bool.
     pub type_code: u8,
@@ -36,11 +41,6 @@ pub struct cudaipc_format {
     pub dimensions: u32,
     /// The length of each dimension of a tensor.
     pub shape: *const usize,
-}
-
-// SAFETY: it has the layout that the trait asks for.
-unsafe impl Growable for cudaipc_format {
-    const NAME: &str = "cudaipc_format";
 }
 
 /// One plane of a picture. A tensor is one plane of one row.
@@ -82,6 +82,13 @@ pub(crate) fn planes(
     })
 }
 
+/// The name of a pixel format in GStreamer's letter case. The core refuses one that it does not know.
+pub(crate) unsafe fn pixel_format<'a>(pointer: *const c_char) -> Result<Option<&'a str>> {
+    // SAFETY: passed on to the caller.
+    let text = unsafe { argument::text(pointer, "pixel_format") }?;
+    Ok(text.map(|text| PixelFormat::typed(text).map_or(text, |known| known.name)))
+}
+
 pub(crate) unsafe fn read(pointer: *const cudaipc_format) -> Result<Format> {
     if pointer.is_null() {
         return Err(argument::null("format"));
@@ -89,7 +96,7 @@ pub(crate) unsafe fn read(pointer: *const cudaipc_format) -> Result<Format> {
     // SAFETY: the struct and what it points to are valid, as the header asks.
     let (given, pixel_format, shape) = unsafe {
         let given = argument::read(pointer)?;
-        let pixel_format = argument::text(given.pixel_format, "pixel_format")?;
+        let pixel_format = pixel_format(given.pixel_format)?;
         let shape = argument::array(given.shape, given.dimensions as usize, "shape")?;
         (given, pixel_format, shape)
     };
@@ -107,26 +114,29 @@ pub(crate) unsafe fn read(pointer: *const cudaipc_format) -> Result<Format> {
 /// A format for C, with what it points to.
 pub(crate) struct Described {
     pub public: cudaipc_format,
-    _text: Option<[CString; 2]>,
+    _text: [Option<CString>; 2],
     _shape: Vec<usize>,
 }
 
 impl Described {
     pub fn new(format: &Format) -> Self {
         let video = format.as_video();
-        let text = video.map(|video| [c_string(&video.pixel_format), c_string(&video.caps)]);
+        let caps = video.map(|it| it.caps.as_str()).or(format.as_media().map(Media::caps));
+        let text = [video.map(|it| it.pixel_format.as_str()), caps].map(|it| it.map(c_string));
+        let [pixel_format, caps] =
+            text.each_ref().map(|it| it.as_deref().map_or(ptr::null(), CStr::as_ptr));
         let (data_type, shape) = match format.content() {
             Content::Tensor(tensor) => (tensor.data_type, tensor.shape.clone()),
             Content::Video(_) => (DataType { code: 0, bits: 0 }, Vec::new()),
         };
         let public = cudaipc_format {
             size: size_of::<cudaipc_format>(),
-            pixel_format: text.as_ref().map_or(ptr::null(), |[name, _]| name.as_ptr()),
+            pixel_format,
             width: video.map_or(0, |video| video.width),
             height: video.map_or(0, |video| video.height),
             rate_frames: 0,
             rate_seconds: 0,
-            caps: text.as_ref().map_or(ptr::null(), |[_, caps]| caps.as_ptr()),
+            caps,
             type_code: data_type.code,
             type_bits: data_type.bits,
             dimensions: shape.len() as u32,

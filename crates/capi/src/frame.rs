@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudaipc::cuda::Stream;
-use cudaipc::{Frame, Pointer, Readers};
+use cudaipc::unstable::ProcessLocal;
+use cudaipc::{Frame, Pointer, Readers, Result};
 
 use crate::argument::{self, nanoseconds};
 use crate::format::{self, CUDAIPC_MAX_PLANES, Described, cudaipc_format, cudaipc_plane};
@@ -13,7 +14,16 @@ use crate::settings::{cudaipc_ipc_mode, cudaipc_location};
 use crate::status::{cudaipc_status, guard};
 use crate::value::{Storage, cudaipc_value};
 
-/// A complete frame, which any stream may read at once. It is READ-ONLY: a write crashes the
+/// Names a frame. Its first publisher gives it, and no other frame has it, even after a restart.
+#[repr(C)]
+pub struct cudaipc_frame_id {
+    /// A random number for one run of that publisher.
+    pub stream: u64,
+    /// It rises with each frame of that run.
+    pub number: u64,
+}
+
+/// A frame, which any stream of its context may read at once. It is READ-ONLY: a write crashes the
 /// process, ends its CUDA context or changes what others see. It and all that it points to last
 /// until it is released, whatever becomes of the subscriber or the publisher. Only the library makes
 /// these, and later versions may add fields.
@@ -49,19 +59,34 @@ pub struct cudaipc_frame {
     pub metas: *const cudaipc_value,
     /// The length of `metas`.
     pub meta_count: usize,
+    /// Whether it is the subscriber's own copy, which takes no place in `buffer_size`.
+    pub is_copy: bool,
+    /// Its id, which relays, conversions and filters keep.
+    pub id: cudaipc_frame_id,
+    /// GStreamer's buffer flags, such as CUDAIPC_FLAG_DELTA_UNIT.
+    pub flags: u32,
+    /// Whether it has a decoding timestamp.
+    pub has_dts: bool,
+    /// Its decoding timestamp.
+    pub dts_ns: u64,
 }
 
 /// What a pointer to a `cudaipc_frame` really points to.
 #[repr(C)]
 struct Held {
     public: cudaipc_frame,
-    frame: Frame,
+    frame: ProcessLocal<Frame>,
     format: Described,
     _metas: Storage,
 }
 
-pub(crate) fn hand_out(mut frame: Frame) -> *mut cudaipc_frame {
-    let (mut storage, metas) = (Storage::default(), frame.take_metas());
+pub(crate) unsafe fn held<'a>(frame: *const cudaipc_frame) -> Result<&'a Frame> {
+    // SAFETY: every frame comes from `hand_out`.
+    unsafe { argument::object(frame.cast::<Held>(), "frame") }?.frame.get()
+}
+
+pub(crate) fn hand_out(frame: Frame) -> *mut cudaipc_frame {
+    let mut storage = Storage::default();
     let host_start = frame.bytes().map(|bytes| Pointer::Host(bytes.as_ptr() as usize));
     let (context, timing) = (frame.context(), frame.timing());
     let public = cudaipc_frame {
@@ -78,10 +103,15 @@ pub(crate) fn hand_out(mut frame: Frame) -> *mut cudaipc_frame {
         has_pts: timing.pts.is_some(),
         pts_ns: timing.pts.unwrap_or(0),
         duration_ns: timing.duration.unwrap_or(0),
-        meta_count: metas.len(),
-        metas: storage.metas(metas),
+        meta_count: frame.metas().len(),
+        metas: storage.metas(frame.metas()),
+        is_copy: frame.is_copy(),
+        id: cudaipc_frame_id { stream: frame.id().stream, number: frame.id().number },
+        flags: timing.flags,
+        has_dts: timing.dts.is_some(),
+        dts_ns: timing.dts.unwrap_or(0),
     };
-    let format = Described::new(frame.format());
+    let (format, frame) = (Described::new(frame.format()), ProcessLocal::new(frame));
     let held = Box::into_raw(Box::new(Held { public, frame, format, _metas: storage }));
     // SAFETY: it was just allocated, and does not move again.
     unsafe { (*held).public.format = &raw const (*held).format.public };
@@ -97,14 +127,21 @@ pub unsafe extern "C" fn cudaipc_frame_download(
     size: usize,
 ) -> cudaipc_status {
     guard(|| {
-        // SAFETY: every frame comes from `hand_out`.
-        let frame = &unsafe { argument::object(frame.cast::<Held>(), "frame") }?.frame;
         if destination.is_null() && size > 0 {
             return Err(argument::null("destination"));
         }
-        // SAFETY: the caller gives that many bytes.
-        unsafe { frame.download(destination.cast(), size) }
+        // SAFETY: the frame is null or valid, and the caller gives that many bytes.
+        unsafe { held(frame)?.download(destination.cast(), size) }
     })
+}
+
+/// With CUDAIPC_WAIT_ON_GPU, waits for the publisher's write. It gives false if that was given up, and
+/// what was made of the frame must then be discarded. Once a result of the frame is on the CPU, this
+/// does not wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_frame_wait_until_complete(frame: *const cudaipc_frame) -> bool {
+    // SAFETY: the frame is null or valid, as the header asks.
+    unsafe { held(frame) }.is_ok_and(Frame::wait_until_complete)
 }
 
 /// Gives the frame back once the work now queued on `stream` has ended. It never blocks. The frame
@@ -127,8 +164,10 @@ pub unsafe extern "C" fn cudaipc_frame_release_after(
     }
     // SAFETY: every frame comes from `hand_out`. The streams are not used after this call.
     guard(|| unsafe {
-        let mut frame = Box::from_raw(frame.cast::<Held>().cast_mut()).frame;
-        if let Some(context) = frame.context() {
+        let frame = Box::from_raw(frame.cast::<Held>().cast_mut()).frame;
+        if let Some(mut frame) = frame.into_inner()
+            && let Some(context) = frame.context()
+        {
             // If the streams cannot be read, the frame waits for its whole context.
             let streams = argument::array(streams, count, "streams")?;
             let streams = streams.iter().map(|stream| Stream::from_raw(context, *stream));
@@ -136,4 +175,12 @@ pub unsafe extern "C" fn cudaipc_frame_release_after(
         }
         Ok(())
     });
+}
+
+/// As cudaipc_frame_release, for every stream of the frame's context. That breaks a graph capture that
+/// is under way there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_frame_release_after_context(frame: *const cudaipc_frame) {
+    // SAFETY: every frame comes from `hand_out`.
+    unsafe { argument::free(frame.cast::<Held>().cast_mut()) }
 }

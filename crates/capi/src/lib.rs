@@ -5,11 +5,17 @@
 #![allow(clippy::missing_safety_doc, reason = "the top of the header states the one contract")]
 
 mod argument;
+mod batch;
+mod converter;
 mod format;
 mod frame;
+mod frame_options;
 mod loan;
+mod logging;
 mod notice;
 mod publisher;
+mod receive;
+mod send;
 mod settings;
 mod status;
 mod subscriber;

@@ -1,11 +1,13 @@
 //! News that stops nothing.
 
 use std::ffi::{c_char, c_void};
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use cudaipc::Explain;
+
 use crate::argument::c_string;
+use crate::logging;
+use crate::status::SETTINGS;
 
 /// Hears news, such as a peer that has come, gone or stalled. It must not throw, or free the object
 /// that it hears from. The message lasts only for the call.
@@ -21,14 +23,16 @@ impl Listener {
         Self(Arc::new(RwLock::new(Some((callback, user_data as usize)))))
     }
 
-    pub fn tell(&self, notice: impl Display, is_warning: bool) {
+    pub fn tell(&self, notice: &impl Explain, is_warning: bool) {
+        let message = notice.explain(&SETTINGS);
         match *self.0.read().unwrap_or_else(PoisonError::into_inner) {
             Some((Some(callback), user_data)) => {
-                let message = c_string(&notice.to_string());
                 // SAFETY: the caller keeps both valid until it frees the object, which closes this.
-                unsafe { callback(message.as_ptr(), is_warning, user_data as *mut c_void) }
+                unsafe {
+                    callback(c_string(&message).as_ptr(), is_warning, user_data as *mut c_void)
+                }
             }
-            Some((None, _)) if is_warning => _ = writeln!(io::stderr(), "cudaipc: {notice}"),
+            Some((None, _)) if is_warning => logging::print(&message),
             _ => {}
         }
     }

@@ -1,25 +1,51 @@
 //! A publisher: making it, waiting on it and ending it.
 
-use std::ffi::{c_char, c_void};
-use std::sync::Mutex;
+use std::ffi::{CStr, c_char, c_void};
 
-use cudaipc::cuda::Context;
-use cudaipc::{Access, Delivery, Publisher, PublisherNotice, PublisherOptions, Result};
+use cudaipc::cuda::{Context, Device};
+use cudaipc::unstable::{ProcessLocal, Supply};
+use cudaipc::{
+    Access, Delivery, Format, Lease, Publisher, PublisherNotice, PublisherOptions, Result,
+};
 
-use crate::argument::{self, Growable, timeout};
-use crate::loan::Supply;
+use crate::argument::{self, timeout};
 use crate::notice::{Listener, cudaipc_notice_callback};
-use crate::settings::{self, cudaipc_delivery, cudaipc_ipc_mode};
+use crate::settings::{self, cudaipc_delivery, cudaipc_ipc_mode, cudaipc_location};
 use crate::status::{cudaipc_status, guard};
 
 /// Lends frames to any number of subscribers. Any thread may use it at any time.
-pub struct cudaipc_publisher {
+pub struct cudaipc_publisher(ProcessLocal<State>);
+
+pub(crate) struct State {
     pub(crate) publisher: Publisher,
-    pub(crate) supply: Mutex<Supply>,
-    pub(crate) listener: Listener,
+    pub(crate) supply: Supply,
+    device: u32,
+    context: Option<Context>,
+    is_mode_auto: bool,
+    listener: Listener,
 }
 
-impl Drop for cudaipc_publisher {
+impl State {
+    pub(crate) unsafe fn of<'a>(publisher: *const cudaipc_publisher) -> Result<&'a Self> {
+        // SAFETY: passed on to the caller.
+        unsafe { argument::object(publisher, "publisher") }?.0.get()
+    }
+
+    /// The context that writes the frames at `location`, unless that is the host.
+    pub(crate) fn writer(&self, location: cudaipc_location) -> Result<Option<Context>> {
+        let primary = || Context::primary(Device::with_ordinal(self.device)?);
+        settings::is_gpu(location)?
+            .then(|| self.context.clone().map_or_else(primary, Ok))
+            .transpose()
+    }
+
+    /// A frame from the host goes to the caller's context only if `ipc_mode` asks for a GPU.
+    pub(crate) fn lease(&self, format: &Format, writer: Option<&Context>) -> Result<Lease> {
+        self.supply.lease(format, writer.or(self.context.as_ref().filter(|_| !self.is_mode_auto)))
+    }
+}
+
+impl Drop for State {
     fn drop(&mut self) {
         self.listener.close();
     }
@@ -68,16 +94,6 @@ pub struct cudaipc_publisher_stats {
     pub region_bytes: u64,
 }
 
-// SAFETY: it has the layout that the trait asks for.
-unsafe impl Growable for cudaipc_publisher_options {
-    const NAME: &str = "cudaipc_publisher_options";
-}
-
-// SAFETY: it has the layout that the trait asks for.
-unsafe impl Growable for cudaipc_publisher_stats {
-    const NAME: &str = "cudaipc_publisher_stats";
-}
-
 /// Starts to listen. `address` is a socket's path, "@name" for an abstract one, or null for the
 /// default. `options` may be null.
 #[unsafe(no_mangle)]
@@ -90,10 +106,8 @@ pub unsafe extern "C" fn cudaipc_publisher_new(
     guard(|| unsafe {
         let slot = argument::slot(publisher, "publisher")?;
         let given = argument::read(options)?;
-        let context = (!given.context.is_null()).then(|| Context::from_raw(given.context, ()));
+        let context = argument::context(given.context)?;
         let kind = settings::memory_kind(given.ipc_mode)?;
-        let supply = Mutex::new(Supply::new(kind, given.device, context.transpose()?));
-
         let listener = Listener::new(given.on_notice, given.user_data);
         let told = listener.clone();
         let options = PublisherOptions {
@@ -104,13 +118,17 @@ pub unsafe extern "C" fn cudaipc_publisher_new(
                 argument::text(given.group, "group")?,
             )?,
             on_notice: Some(Box::new(move |notice| {
-                use PublisherNotice::{Joined, Left};
-                told.tell(&notice, !matches!(notice, Joined(_) | Left(_)));
+                // With no callback only warnings are seen, and slower memory must not go unseen.
+                let is_slower = matches!(notice, PublisherNotice::ChoseMemory { .. });
+                told.tell(&notice, notice.is_warning() || is_slower);
             })),
             ..PublisherOptions::default()
         };
         let publisher = Publisher::bind(&argument::address(address)?, options)?;
-        *slot = Box::into_raw(Box::new(cudaipc_publisher { publisher, supply, listener }));
+        let (device, is_mode_auto) = (given.device, kind.is_none());
+        let supply = Supply::new(&publisher, kind, device);
+        let state = State { publisher, supply, device, context, is_mode_auto, listener };
+        *slot = Box::into_raw(Box::new(cudaipc_publisher(ProcessLocal::new(state))));
         Ok(())
     })
 }
@@ -120,7 +138,7 @@ unsafe fn with(
     body: impl FnOnce(&Publisher) -> Result<()>,
 ) -> cudaipc_status {
     // SAFETY: passed on to the caller.
-    guard(|| body(&unsafe { argument::object(publisher, "publisher") }?.publisher))
+    guard(|| body(&unsafe { State::of(publisher) }?.publisher))
 }
 
 /// Waits until there are at least `count` subscribers.
@@ -134,7 +152,8 @@ pub unsafe extern "C" fn cudaipc_publisher_wait_for_subscribers(
     unsafe { with(publisher, |it| it.wait_for_subscribers(count, timeout(timeout_ms))) }
 }
 
-/// Waits until every lossless subscriber has room for a frame, so that publishing need not.
+/// Waits until there is room for a frame, so that publishing need not. There is room when every
+/// lossless subscriber has some, and the GPU is writing fewer than 16 of the publisher's frames.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cudaipc_publisher_wait_for_room(
     publisher: *mut cudaipc_publisher,
@@ -155,6 +174,24 @@ pub unsafe extern "C" fn cudaipc_publisher_finish(
     unsafe { with(publisher, |it| it.finish(timeout(timeout_ms))) }
 }
 
+/// Tells the subscribers that the stream has failed, and why, so that none takes what follows for a
+/// clean end. Publishing another frame starts the stream again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_publisher_fail(
+    publisher: *mut cudaipc_publisher,
+    reason: *const c_char,
+) -> cudaipc_status {
+    // SAFETY: each pointer is null or valid, as the header asks.
+    unsafe {
+        with(publisher, |publisher| {
+            // A reason that is not UTF-8 must not keep the failure from being told.
+            let reason = CStr::from_ptr(argument::object(reason, "reason").map(|_| reason)?);
+            publisher.fail(&reason.to_string_lossy());
+            Ok(())
+        })
+    }
+}
+
 /// While set, every wait of the publisher ends with CUDAIPC_INTERRUPTED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cudaipc_publisher_set_interrupted(
@@ -167,6 +204,16 @@ pub unsafe extern "C" fn cudaipc_publisher_set_interrupted(
     };
     // SAFETY: the pointer is null or valid, as the header asks.
     unsafe { with(publisher, set) }
+}
+
+/// Whether an encoder should make a key frame now, since a subscriber has asked for one. It is true at
+/// most once a second, and a request that comes sooner is kept until then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudaipc_publisher_take_key_frame_request(
+    publisher: *mut cudaipc_publisher,
+) -> bool {
+    // SAFETY: the pointer is null or valid, as the header asks.
+    unsafe { State::of(publisher) }.is_ok_and(|it| it.publisher.take_key_frame_request())
 }
 
 /// Fills in the publisher's figures so far.

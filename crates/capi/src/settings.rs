@@ -1,6 +1,6 @@
 //! The choices that both ends make. They are integers, since C may pass any value as an enum.
 
-use cudaipc::{Delivery, Error, MemoryKind, Result};
+use cudaipc::{Delivery, Error, MemoryKind, Result, WaitOn};
 
 /// What happens when a subscriber cannot keep up.
 pub type cudaipc_delivery = u32;
@@ -10,6 +10,14 @@ pub const CUDAIPC_DELIVERY_DEFAULT: cudaipc_delivery = 0;
 pub const CUDAIPC_DELIVERY_LATEST: cudaipc_delivery = 1;
 /// The publisher waits, and nothing is dropped. Only a publisher can bring this about.
 pub const CUDAIPC_DELIVERY_LOSSLESS: cudaipc_delivery = 2;
+
+/// Who waits for a frame that the publisher's GPU is still writing.
+pub type cudaipc_wait_on = u32;
+/// The subscriber does, so every frame is complete on arrival.
+pub const CUDAIPC_WAIT_ON_CPU: cudaipc_wait_on = 0;
+/// The frame is handed over at once, and all GPU work that is queued in its context from then on waits
+/// for it. That is sooner on a busy GPU. See cudaipc_frame_wait_until_complete.
+pub const CUDAIPC_WAIT_ON_GPU: cudaipc_wait_on = 1;
 
 /// Which side can follow a pointer.
 pub type cudaipc_location = u32;
@@ -41,6 +49,14 @@ pub(crate) fn delivery(delivery: cudaipc_delivery, default: Delivery) -> Result<
         CUDAIPC_DELIVERY_LATEST => Ok(Delivery::Latest),
         CUDAIPC_DELIVERY_LOSSLESS => Ok(Delivery::Lossless),
         other => Err(unknown(other, "CUDAIPC_DELIVERY")),
+    }
+}
+
+pub(crate) fn wait_on(wait_on: cudaipc_wait_on) -> Result<WaitOn> {
+    match wait_on {
+        CUDAIPC_WAIT_ON_CPU => Ok(WaitOn::Cpu),
+        CUDAIPC_WAIT_ON_GPU => Ok(WaitOn::Gpu),
+        other => Err(unknown(other, "CUDAIPC_WAIT_ON")),
     }
 }
 

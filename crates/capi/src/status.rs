@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cudaipc::{Error, Result};
+use cudaipc::{Error, Explain, Result, SettingNames};
 
 use crate::argument::c_string;
+use crate::logging;
 
 /// How a call ended. Errors are negative, and later versions may add more of them.
 #[repr(C)]
@@ -40,7 +41,7 @@ pub enum cudaipc_status {
     CUDAIPC_ERROR_PROTOCOL = -9,
     /// The publisher refused this subscriber.
     CUDAIPC_ERROR_REFUSED = -10,
-    /// The publisher cannot send the format that was asked for.
+    /// The publisher cannot send the format that was asked for, and its frames cannot be converted.
     CUDAIPC_ERROR_NOT_NEGOTIATED = -11,
     /// No publisher appeared within the connection time-out.
     CUDAIPC_ERROR_NO_PUBLISHER = -12,
@@ -48,9 +49,21 @@ pub enum cudaipc_status {
     CUDAIPC_ERROR_DISCONNECTED = -13,
     /// A bug in this library.
     CUDAIPC_ERROR_INTERNAL = -14,
+    /// The publisher has said that its stream failed, and reconnection is off.
+    CUDAIPC_ERROR_PUBLISHER_FAILED = -15,
 }
 
 use cudaipc_status::*;
+
+/// The fields of the options that remedies name.
+pub(crate) const SETTINGS: SettingNames = SettingNames {
+    buffer_size: "buffer_size",
+    cuda_device_id: "device",
+    ipc_mode: "ipc_mode",
+    stall_timeout: "stall_timeout_ms",
+    trusted_users: "trusted_users",
+    reconnect: "no_reconnect=false",
+};
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -80,6 +93,7 @@ fn status_of(error: &Error) -> cudaipc_status {
         Error::NotNegotiated { .. } => CUDAIPC_ERROR_NOT_NEGOTIATED,
         Error::NoPublisher { .. } => CUDAIPC_ERROR_NO_PUBLISHER,
         Error::Disconnected { .. } => CUDAIPC_ERROR_DISCONNECTED,
+        Error::PublisherFailed { .. } => CUDAIPC_ERROR_PUBLISHER_FAILED,
         _ => CUDAIPC_ERROR_INTERNAL,
     }
 }
@@ -93,9 +107,10 @@ pub(crate) fn report(status: cudaipc_status, message: &str) -> cudaipc_status {
 
 /// Runs the body of an exported function. No panic gets past it.
 pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> cudaipc_status {
+    logging::install();
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => CUDAIPC_OK,
-        Ok(Err(error)) => report(status_of(&error), &error.to_string()),
+        Ok(Err(error)) => report(status_of(&error), &error.explain(&SETTINGS)),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");

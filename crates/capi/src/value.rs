@@ -32,7 +32,7 @@ pub const CUDAIPC_VALUE_MAP: cudaipc_value_type = 8;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct cudaipc_value {
-    /// Its name, if it is a meta or in a map.
+    /// Its name, if it is a meta, a tag or in a map.
     pub name: *const c_char,
     /// Which of the following fields hold it.
     pub r#type: cudaipc_value_type,
@@ -74,84 +74,83 @@ pub(crate) struct Storage {
     arrays: Vec<Vec<cudaipc_value>>,
 }
 
+const NULL: cudaipc_value = cudaipc_value {
+    name: ptr::null(),
+    r#type: CUDAIPC_VALUE_NULL,
+    integer: 0,
+    number: 0.0,
+    data: ptr::null(),
+    items: ptr::null(),
+    length: 0,
+    type_name: ptr::null(),
+};
+
 impl Storage {
-    pub fn metas(&mut self, metas: Vec<Meta>) -> *const cudaipc_value {
-        let named = metas.into_iter().map(|meta| (Some(meta.name), Value::Map(meta.fields)));
-        self.array(named).0
+    pub fn metas(&mut self, metas: &[Meta]) -> *const cudaipc_value {
+        let named = |it: &Meta| cudaipc_value { name: self.keep(&it.name), ..self.map(&it.fields) };
+        let metas = metas.iter().map(named).collect();
+        self.array(CUDAIPC_VALUE_LIST, metas).items
     }
 
-    fn array(
-        &mut self,
-        items: impl Iterator<Item = (Option<String>, Value)>,
-    ) -> (*const cudaipc_value, usize) {
-        let array: Vec<_> = items.map(|(name, value)| self.value(name, value)).collect();
-        if array.is_empty() {
-            return (ptr::null(), 0);
-        }
-        let place = (array.as_ptr(), array.len());
-        self.arrays.push(array);
-        place
+    /// A copy that ends with a NUL.
+    fn keep(&mut self, bytes: impl AsRef<[u8]>) -> *const c_char {
+        self.bytes.push([bytes.as_ref(), &[0]].concat());
+        self.bytes[self.bytes.len() - 1].as_ptr().cast()
     }
 
-    fn bytes(&mut self, bytes: impl Into<Vec<u8>>) -> (*const c_char, usize) {
-        let mut bytes = bytes.into();
-        bytes.push(0);
-        let place = (bytes.as_ptr().cast(), bytes.len() - 1);
-        self.bytes.push(bytes);
-        place
+    fn bytes(&mut self, r#type: cudaipc_value_type, bytes: &[u8]) -> cudaipc_value {
+        cudaipc_value { r#type, data: self.keep(bytes), length: bytes.len(), ..NULL }
     }
 
-    fn value(&mut self, name: Option<String>, value: Value) -> cudaipc_value {
-        if let Value::Typed(type_name, value) = value {
-            return cudaipc_value {
-                type_name: self.bytes(type_name).0,
-                ..self.value(name, *value)
-            };
-        }
-        let (mut integer, mut number, mut length) = (0, 0.0, 0);
-        let (mut data, mut items) = (ptr::null(), ptr::null());
-        let r#type = match value {
-            Value::Null | Value::Typed(..) => CUDAIPC_VALUE_NULL,
-            Value::Bool(truth) => {
-                integer = truth.into();
-                CUDAIPC_VALUE_BOOL
-            }
-            Value::Int(value) => {
-                (integer, number) = (value as i64, value as f64);
-                if value > i64::MAX.into() { CUDAIPC_VALUE_UINT } else { CUDAIPC_VALUE_INT }
-            }
-            Value::Float(value) => {
-                number = value;
-                CUDAIPC_VALUE_FLOAT
-            }
-            Value::Text(text) => {
-                (data, length) = self.bytes(text);
-                CUDAIPC_VALUE_TEXT
-            }
-            Value::Bytes(bytes) => {
-                (data, length) = self.bytes(bytes);
-                CUDAIPC_VALUE_BYTES
-            }
-            Value::List(values) => {
-                (items, length) = self.array(values.into_iter().map(|value| (None, value)));
-                CUDAIPC_VALUE_LIST
-            }
-            Value::Map(fields) => {
-                let named = fields.into_iter().map(|(name, value)| (Some(name), value));
-                (items, length) = self.array(named);
-                CUDAIPC_VALUE_MAP
-            }
+    fn array(&mut self, r#type: cudaipc_value_type, array: Vec<cudaipc_value>) -> cudaipc_value {
+        let (items, length) =
+            (if array.is_empty() { ptr::null() } else { array.as_ptr() }, array.len());
+        self.arrays.extend((length > 0).then_some(array));
+        cudaipc_value { r#type, items, length, ..NULL }
+    }
+
+    fn map(&mut self, fields: &[(String, Value)]) -> cudaipc_value {
+        let named = |(name, it): &(String, Value)| cudaipc_value {
+            name: self.keep(name),
+            ..self.value(it)
         };
-        let name = name.map_or(ptr::null(), |name| self.bytes(name).0);
-        cudaipc_value { name, r#type, integer, number, data, items, length, type_name: ptr::null() }
+        let fields = fields.iter().map(named).collect();
+        self.array(CUDAIPC_VALUE_MAP, fields)
+    }
+
+    fn value(&mut self, value: &Value) -> cudaipc_value {
+        let scalar = |r#type, integer, number| cudaipc_value { r#type, integer, number, ..NULL };
+        match value {
+            Value::Null => NULL,
+            Value::Bool(truth) => scalar(CUDAIPC_VALUE_BOOL, (*truth).into(), 0.0),
+            &Value::Int(it) if it > i64::MAX.into() => {
+                scalar(CUDAIPC_VALUE_UINT, it as i64, it as f64)
+            }
+            &Value::Int(it) => scalar(CUDAIPC_VALUE_INT, it as i64, it as f64),
+            Value::Float(number) => scalar(CUDAIPC_VALUE_FLOAT, 0, *number),
+            Value::Text(text) => self.bytes(CUDAIPC_VALUE_TEXT, text.as_bytes()),
+            Value::Bytes(bytes) => self.bytes(CUDAIPC_VALUE_BYTES, bytes),
+            Value::List(values) => {
+                let values = values.iter().map(|value| self.value(value)).collect();
+                self.array(CUDAIPC_VALUE_LIST, values)
+            }
+            Value::Map(fields) => self.map(fields),
+            Value::Typed(name, it) => {
+                cudaipc_value { type_name: self.keep(name), ..self.value(it) }
+            }
+        }
     }
 }
 
-/// Reads a publisher's metas, within the limits even if they contain themselves.
-pub(crate) unsafe fn read_metas(first: *const cudaipc_value, count: usize) -> Result<Vec<Meta>> {
-    let mut reader = Reader { values_left: limits::META_VALUES };
+/// Reads a publisher's values, within the limits even if they contain themselves.
+pub(crate) unsafe fn read_named(values: &[cudaipc_value]) -> Result<Vec<(String, Value)>> {
     // SAFETY: passed on to the caller.
-    let metas = unsafe { reader.fields(argument::array(first, count, "metas")?, 0) }?;
+    unsafe { Reader { values_left: limits::META_VALUES }.fields(values, 0) }
+}
+
+pub(crate) unsafe fn read_metas(first: *const cudaipc_value, count: usize) -> Result<Vec<Meta>> {
+    // SAFETY: passed on to the caller.
+    let metas = unsafe { read_named(argument::array(first, count, "metas")?) }?;
     let meta = |(name, value): (String, Value)| match value {
         Value::Map(fields) => Ok(Meta { name, fields }),
         _ => Err(Error::Invalid(format!(
@@ -172,7 +171,7 @@ impl Reader {
         items: &[cudaipc_value],
         depth: usize,
     ) -> Result<Vec<(String, Value)>> {
-        const NAME: &str = "the name of a meta, or of a value in a map,";
+        const NAME: &str = "the name of a meta, a tag or a value in a map";
         // SAFETY: passed on to the caller.
         let field = |item: &cudaipc_value| unsafe {
             let name = argument::text(item.name, NAME)?.ok_or_else(|| argument::null(NAME))?;

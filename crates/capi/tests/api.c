@@ -1,42 +1,6 @@
-// The API as a C program sees it. programs.rs runs each case as `api CASE ADDRESS`.
+// The API as a C program sees it.
 
-#include <cudaipc.h>
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define CHECK(condition)                                                                           \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "line %d: %s\n%s\n", __LINE__, #condition, cudaipc_last_error());      \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
-#define OK(call) CHECK((call) == CUDAIPC_OK)
-#define FAILS(call, status, words) CHECK((call) == (status) && strstr(cudaipc_last_error(), words))
-#define INVALID(call, words) FAILS(call, CUDAIPC_ERROR_INVALID, words)
-
-enum { PATIENCE = 30000 };
-static const char *address;
-static cudaipc_publisher *publisher;
-static cudaipc_subscriber *subscriber;
-static const cudaipc_frame *frame;
-static cudaipc_loan *loan;
-static const cudaipc_format gray = {
-    .size = sizeof gray, .pixel_format = "GRAY8", .width = 4, .height = 2};
-
-static void open_both(void) {
-    OK(cudaipc_publisher_new(address, NULL, &publisher));
-    OK(cudaipc_subscriber_new(address, NULL, &subscriber));
-}
-
-static cudaipc_status send_gray(const cudaipc_value *meta) {
-    cudaipc_plane plane = {.data = "abcdefgh"};
-    cudaipc_frame_options options = {.size = sizeof options, .metas = meta, .meta_count = !!meta};
-    return cudaipc_publisher_send(publisher, &gray, CUDAIPC_LOCATION_HOST, &plane, 1, &options);
-}
+#include "check.h"
 
 static void a_tensor_and_every_type_of_value_cross_and_outlive_both_ends(void) {
     open_both();
@@ -137,7 +101,8 @@ static void bad_arguments_give_a_status_and_a_reason(void) {
 
     cudaipc_subscriber_options wishes = {.size = sizeof wishes, .pixel_format = "RGB"};
     OK(cudaipc_subscriber_new(address, &wishes, &subscriber));
-    OK(send_gray(NULL));
+    format = (cudaipc_format){.size = sizeof format, .type_bits = 8, .dimensions = 1, .shape = (size_t[]){8}};
+    OK(cudaipc_publisher_send(publisher, &format, 0, &(cudaipc_plane){.data = "abcdefgh"}, 1, NULL));
     FAILS(cudaipc_subscriber_next(subscriber, PATIENCE, &frame), CUDAIPC_ERROR_NOT_NEGOTIATED, "RGB");
 
     cudaipc_frame_release(NULL, NULL);
@@ -185,12 +150,11 @@ static void remember(const char *message, bool is_warning, void *last) {
 
 static void waits_end_by_time_out_or_interruption_or_any_of_several_streams(void) {
     open_both();
-    char elsewhere[200], notice[200] = "";
-    snprintf(elsewhere, sizeof elsewhere, "%s2", address);
+    char notice[200] = "";
     cudaipc_subscriber_options options = {
         .size = sizeof options, .on_notice = remember, .user_data = notice};
     cudaipc_subscriber *both[2] = {NULL, subscriber};
-    OK(cudaipc_subscriber_new(elsewhere, &options, &both[0]));
+    OK(cudaipc_subscriber_new(numbered(2), &options, &both[0]));
     CHECK(cudaipc_subscriber_next(both[0], 10, &frame) == CUDAIPC_TIMEOUT && !frame);
     CHECK(strstr(notice, "0 waiting for a publisher"));
     CHECK(cudaipc_publisher_wait_for_subscribers(publisher, 1, 0) == CUDAIPC_TIMEOUT);
@@ -216,19 +180,13 @@ static void waits_end_by_time_out_or_interruption_or_any_of_several_streams(void
 }
 
 static void a_loan_on_the_pretend_device_is_written_on_a_stream_and_sent_on(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context, *stream;
-    int (*init)(unsigned) = dlsym(driver, "cuInit");
-    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
-    int (*enter)(void *) = dlsym(driver, "cuCtxPushCurrent_v2");
-    int (*create)(void **, unsigned) = dlsym(driver, "cuStreamCreate");
-    int (*copy)(void *, const void *, size_t, void *) = dlsym(driver, "cuMemcpyAsync");
-    CHECK(!init(0) && !retain(&context, 0) && !enter(context) && !create(&stream, 1));
-
+    open_gpu();
     open_both();
     OK(cudaipc_publisher_loan(publisher, &gray, CUDAIPC_LOCATION_GPU, &loan));
     CHECK(loan->ipc_mode == CUDAIPC_IPC_MODE_MMAP && !loan->planes[0].host_data);
     char *rows = loan->planes[0].data;
-    CHECK(!copy(rows, "abcd", 4, stream) && !copy(rows + loan->planes[0].pitch, "efgh", 4, stream));
+    CUDA(cuMemcpyAsync, rows, "abcd", (size_t)4, stream);
+    CUDA(cuMemcpyAsync, rows + loan->planes[0].pitch, "efgh", (size_t)4, stream);
     cudaipc_frame_options options = {.size = sizeof options, .stream = stream};
     OK(cudaipc_publisher_publish(publisher, loan, &options));
     OK(cudaipc_subscriber_next(subscriber, PATIENCE, &frame));
@@ -243,11 +201,7 @@ static void a_loan_on_the_pretend_device_is_written_on_a_stream_and_sent_on(void
     cudaipc_frame_release_after(frame, NULL, 0);
 }
 
-#define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0
-
 int main(int argc, char **argv) {
-    CHECK(argc == 3);
-    address = argv[2];
     CASE(a_tensor_and_every_type_of_value_cross_and_outlive_both_ends);
     CASE(padded_planes_are_sent_with_one_counted_copy);
     CASE(bad_arguments_give_a_status_and_a_reason);

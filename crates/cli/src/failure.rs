@@ -1,10 +1,17 @@
 //! How the command ends.
 
 use std::fmt::Display;
-use std::io::{self, Write};
 
-use cudaipc::{Address, Error};
+use cudaipc::unstable::mistake_in;
+use cudaipc::{Address, Error, Explain, Remedy, SettingNames};
 use serde::Serialize;
+
+/// The command has flags for two settings. The others are the publisher's, or its subscribers'.
+const SETTING_NAMES: SettingNames = SettingNames {
+    cuda_device_id: "doctor's --cuda-device-id",
+    trusted_users: "--trusted-users",
+    ..SettingNames::ELEMENTS
+};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,7 +52,10 @@ impl Failure {
         move |error| match error {
             Error::NoPublisher { .. } | Error::Disconnected { .. } => Self::new(
                 Status::NoPublisher,
-                format!("there is no publisher at {address}; start one, or check the address"),
+                format!(
+                    "there is no publisher at {address}{}; start one, or check the address",
+                    mistake_in(address)
+                ),
             ),
             Error::Timeout => Self::new(
                 Status::TimedOut,
@@ -60,7 +70,7 @@ impl Failure {
 
     /// Writes it to stderr.
     pub fn report(&self) -> Status {
-        let _ = writeln!(io::stderr(), "cudaipc: {}", self.error);
+        crate::warn(&self.error);
         self.status
     }
 }
@@ -75,6 +85,10 @@ impl From<Error> for Failure {
             }
             _ => Status::Failed,
         };
-        Self::new(status, error.to_string())
+        match error.remedy() {
+            // The command never waits for another publisher.
+            Some(Remedy::Reconnect) => Self::new(status, error.cause()),
+            _ => Self::new(status, error.explain(&SETTING_NAMES)),
+        }
     }
 }

@@ -5,92 +5,112 @@ use std::io;
 use std::time::Duration;
 
 use crate::cuda::DriverError;
-use crate::{Address, Loss, MemoryKind};
+use crate::discovery::mistake_in;
+use crate::remedy::display_explanation;
+use crate::{Address, Explain, Loss, MemoryKind, Remedy, os};
 
 /// The result of a fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure, with its cause.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message documents its variant")]
+#[allow(missing_docs, reason = "`cause` has the message of each variant")]
 pub enum Error {
-    #[error("cannot use the address '{address}': {reason}")]
     Address { address: String, reason: String },
-
-    #[error("{0} is in use by a running process; stop that process or choose another address")]
     AddressInUse(Address),
-
-    #[error("{0}")]
     AccessDenied(String),
-
-    #[error(
-        "no CUDA driver is usable: {0}. Install the NVIDIA driver, give the container a GPU \
-         (docker run --gpus all), or share system memory instead"
-    )]
     NoDriver(String),
-
-    #[error("{0}")]
     NoDevice(String),
-
-    #[error(transparent)]
-    Driver(#[from] DriverError),
-
-    #[error(
-        "{kind} memory does not work here: {cause}. Let the publisher choose (ipc-mode=auto), or \
-         give it another ipc-mode"
-    )]
+    Driver(DriverError),
     Unsupported { kind: MemoryKind, cause: String },
-
-    #[error("cannot {action}: {source}{}", os_remedy(source))]
     Os { action: &'static str, source: io::Error },
-
-    #[error("the peer broke the protocol: {0}")]
     Protocol(String),
-
-    #[error("the publisher refused this subscriber: {0}")]
     Refused(String),
-
-    #[error(
-        "the publisher sends {offered} and cannot change to {wanted}; accept what it sends and \
-         convert it in this process"
-    )]
     NotNegotiated { offered: String, wanted: String },
-
-    #[error(
-        "no publisher appeared at {address} within {waited:?}; start one, or check the address"
-    )]
     NoPublisher { address: Address, waited: Duration },
-
-    #[error("the publisher at {address} {loss}; turn reconnect on to wait for the next one")]
     Disconnected { address: Address, loss: Loss },
-
-    #[error("{0}")]
+    PublisherFailed { address: Address, reason: String },
     Invalid(String),
-
-    #[error("timed out")]
     Timeout,
-
-    #[error("interrupted")]
     Interrupted,
+}
+
+/// Ends the cause of an [`Error::AccessDenied`] for which the subscriber's settings are to blame.
+pub(crate) const NOT_TRUSTED: &str = "who is not trusted";
+
+impl Explain for Error {
+    fn cause(&self) -> String {
+        match self {
+            Self::Address { address, reason } => {
+                format!("cannot use the address '{address}': {reason}")
+            }
+            Self::AddressInUse(address) => format!(
+                "{address} is in use by a running process; stop that process or choose another \
+                 address"
+            ),
+            Self::AccessDenied(text) | Self::NoDevice(text) | Self::Invalid(text) => text.clone(),
+            Self::NoDriver(cause) => format!(
+                "no CUDA driver is usable: {cause}. Install the NVIDIA driver, give the container \
+                 a GPU (docker run --gpus all), or share system memory instead"
+            ),
+            Self::Driver(error) => error.cause(),
+            Self::Unsupported { kind, cause } => {
+                format!("{kind} memory does not work here: {cause}")
+            }
+            Self::Os { action, source } => format!("cannot {action}: {source}"),
+            Self::Protocol(cause) => format!("the peer broke the protocol: {cause}"),
+            Self::Refused(reason) => format!("the publisher refused this subscriber: {reason}"),
+            Self::NotNegotiated { offered, wanted } => format!(
+                "the publisher sends {offered} and cannot change to {wanted}; accept what it sends \
+                 and convert it in this process"
+            ),
+            Self::NoPublisher { address, waited } => format!(
+                "no publisher appeared at {address} within {waited:?}{}; start one, or check the \
+                 address",
+                mistake_in(address)
+            ),
+            Self::Disconnected { address, loss } => format!("the publisher at {address} {loss}"),
+            Self::PublisherFailed { address, reason } => {
+                format!("the publisher at {address} failed: {reason}")
+            }
+            Self::Timeout => "timed out".into(),
+            Self::Interrupted => "interrupted".into(),
+        }
+    }
+
+    fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::AccessDenied(text) if text.ends_with(NOT_TRUSTED) => Some(Remedy::TrustPublisher),
+            Self::AccessDenied(_) => Some(Remedy::AdmitSubscriber),
+            Self::NoDevice(_) => Some(Remedy::ChooseGpu),
+            Self::Driver(error) => error.remedy(),
+            Self::Unsupported { .. } => Some(Remedy::ChangeIpcMode),
+            Self::Os { source, .. } => os::remedy(source),
+            Self::Disconnected { .. } => Some(Remedy::Reconnect),
+            _ => None,
+        }
+    }
+}
+
+display_explanation!(Error);
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Os { source, .. } = self { Some(source) } else { None }
+    }
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Driver(error)
+    }
 }
 
 impl Error {
     /// For `map_err`: the operating system refused to `action`.
     pub(crate) fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Error::Os { action, source: source.into() }
-    }
-}
-
-fn os_remedy(error: &io::Error) -> &'static str {
-    match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => {
-            ". This process is out of file descriptors; raise its limit (ulimit -n)"
-        }
-        Some(libc::ENOMEM | libc::ENOSPC) => {
-            ". This process is out of memory; raise its limit, or lower buffer-size"
-        }
-        _ => "",
     }
 }
 

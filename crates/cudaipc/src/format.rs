@@ -1,8 +1,8 @@
-//! What a frame holds: a picture or a tensor.
+//! What a frame holds: a picture, a tensor, or a buffer of other media.
 
 use std::fmt;
 
-use crate::{Error, PixelFormat, Result, limits, printable};
+use crate::{Error, Media, PixelFormat, Rectangle, Result, caps, limits, printable};
 
 /// The size of one plane, without padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Tensor {
 pub enum Content {
     /// A picture, with one to four planes.
     Video(Video),
-    /// A tensor, which is one plane of one row.
+    /// A tensor, which is one plane of one row. A buffer of [`Media`] is one too.
     Tensor(Tensor),
 }
 
@@ -58,6 +58,7 @@ pub enum Content {
 pub struct Format {
     content: Content,
     extents: Vec<Extent>,
+    media: Option<Media>,
 }
 
 impl Format {
@@ -99,7 +100,7 @@ impl Format {
         } else if known.is_some_and(|known| known.extents(*width, *height) != extents) {
             "its planes do not match its size"
         } else {
-            return Self { content: Content::Video(video), extents }.within_limit();
+            return Self { content: Content::Video(video), extents, media: None }.within_limit();
         };
         let name = printable(pixel_format);
         Err(Error::Invalid(format!("cannot share a {width}x{height} {name} picture: {problem}")))
@@ -122,7 +123,52 @@ impl Format {
         let element_bytes = usize::from(data_type.bits / 8);
         let row_bytes = shape.iter().copied().fold(element_bytes, usize::saturating_mul);
         let content = Content::Tensor(Tensor { data_type, shape });
-        Self { content, extents: vec![Extent { row_bytes, rows: 1 }] }.within_limit()
+        Self { content, extents: vec![Extent { row_bytes, rows: 1 }], media: None }.within_limit()
+    }
+
+    /// A buffer of `size` bytes. Its content is a tensor: of samples for [`Media::audio`], and else of
+    /// those bytes.
+    pub fn media(media: &Media, size: usize) -> Result<Self> {
+        let (content, media) = (Content::Tensor(media.tensor(size)), Some(media.clone()));
+        Self { content, extents: vec![Extent { row_bytes: size, rows: 1 }], media }.within_limit()
+    }
+
+    /// The same picture with the other fields of `caps`, such as their colorimetry. It keeps its own
+    /// pixel format and size, and its frame rate if it has one.
+    pub fn with_caps(&self, caps: &str) -> Result<Self> {
+        match self.as_video() {
+            Some(video) if caps::name(caps) == "video/x-raw" => self.merge(video, caps, &[]),
+            _ => Err(Error::Invalid(format!(
+                "the caps '{}' cannot describe {self}; those of a picture begin with video/x-raw",
+                printable(caps)
+            ))),
+        }
+    }
+
+    /// The same picture with the caps of the one that it was made of, less what it has changed.
+    /// Unless both are pictures, it is unchanged.
+    pub fn like(&self, original: &Self) -> Result<Self> {
+        let (Some(video), Some(original)) = (self.as_video(), original.as_video()) else {
+            return Ok(self.clone());
+        };
+        let family = |name: &str| (name.starts_with("GRAY"), name.contains('G'));
+        let keeps_colours = family(&video.pixel_format) == family(&original.pixel_format);
+        let changed: &[_] = if keeps_colours { &[] } else { &["colorimetry", "chroma-site"] };
+        self.merge(video, &original.caps, changed)
+    }
+
+    fn merge(&self, video: &Video, caps: &str, left_out: &[&str]) -> Result<Self> {
+        let is_open = |it: &caps::Field| it.name == "framerate" && it.fraction().is_none();
+        let gives_way = |it: &caps::Field| is_open(it) && caps::value(caps, it.name).is_some();
+        let mut fields: Vec<_> = caps::fields(&video.caps).filter(|it| !gives_way(it)).collect();
+        let own = fields.len();
+        for field in caps::fields(caps).filter(|it| !left_out.contains(&it.name)) {
+            if fields[..own].iter().all(|it| it.name != field.name) {
+                fields.push(field);
+            }
+        }
+        let caps = fields.iter().fold("video/x-raw".to_owned(), |all, it| all + ", " + it.text);
+        Self::described(Video { caps, ..video.clone() }, self.extents.clone())
     }
 
     fn within_limit(self) -> Result<Self> {
@@ -147,6 +193,28 @@ impl Format {
             Content::Video(video) => Some(video),
             Content::Tensor(_) => None,
         }
+    }
+
+    /// Its media, if it is a buffer of any.
+    pub fn as_media(&self) -> Option<&Media> {
+        self.media.as_ref()
+    }
+
+    /// The whole picture, if this is one.
+    pub fn picture(&self) -> Option<Rectangle> {
+        self.as_video().map(|video| [0.0, 0.0, video.width.into(), video.height.into()])
+    }
+
+    /// Whether one `Format` message describes both. Buffers of media may differ in size.
+    pub(crate) fn is_described_by(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || if self.media.is_some() { self.media == other.media } else { self == other }
+    }
+
+    /// How many small buffers such a frame counts as in a window.
+    pub(crate) fn weight(&self) -> u32 {
+        let size = self.media.as_ref().map_or(usize::MAX, |_| self.extents[0].row_bytes);
+        size.div_ceil(limits::SMALL_BYTES).clamp(1, limits::SMALL_BUFFERS as usize) as u32
     }
 
     /// The size of each plane.
@@ -181,9 +249,10 @@ impl fmt::Display for DataType {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.content {
-            Content::Video(video) => f.write_str(&printable(&video.caps)),
-            Content::Tensor(Tensor { data_type, shape }) => {
+        match (&self.content, &self.media) {
+            (_, Some(media)) => f.write_str(&printable(media.caps())),
+            (Content::Video(video), _) => f.write_str(&printable(&video.caps)),
+            (Content::Tensor(Tensor { data_type, shape }), _) => {
                 write!(f, "a {data_type} tensor of shape {shape:?}")
             }
         }

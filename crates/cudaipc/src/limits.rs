@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+#[allow(deprecated)]
+pub use crate::deprecated::HANDSHAKE_TIME;
+
 /// The largest message from a publisher, and so the most metadata on one frame or event, in bytes.
 pub const MESSAGE_BYTES: usize = 16 << 20;
 /// The largest message from a subscriber, in bytes.
@@ -22,12 +25,24 @@ pub const PLANES: usize = 4;
 pub const DIMENSIONS: usize = 32;
 /// The most frames that one subscriber may have on loan.
 pub const WINDOW: u32 = 256;
+/// The buffers of [`Media`](crate::Media) that count as one frame of a window, if each is small.
+pub const SMALL_BUFFERS: u32 = 64;
+/// The bytes of a small buffer. A larger one counts as several, up to one whole frame.
+pub const SMALL_BYTES: usize = 16 << 10;
+/// The most small buffers that are kept for late joiners, from the last key frame on.
+pub const GROUP_BUFFERS: u32 = 768;
+/// The most streams of results that one subscriber joins to its frames.
+pub const RESULT_STREAMS: usize = 64;
 /// The most subscribers of one publisher.
 pub const SUBSCRIBERS: usize = 256;
+/// The most subscribers that have left a publisher and still hold frames. Past it, none can join.
+pub const FORMER_SUBSCRIBERS: usize = 1024;
+/// The most frames that a publisher may have published while the GPU is still writing them.
+pub const UNFINISHED_FRAMES: usize = 16;
+/// The longest that a consumer's GPU work waits for a frame under [`WaitOn::Gpu`](crate::WaitOn).
+pub const GATE_TIME: Duration = Duration::from_secs(2);
 /// The most connections that have yet to say who they are. The oldest makes room for a new one.
 pub const HANDSHAKES: usize = 64;
-/// How long a new connection may stay silent.
-pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// The most events that wait for one subscriber. A stream may have half as many sticky events.
 pub const QUEUED_EVENTS: usize = 1024;
 /// The most bytes of messages that wait for one subscriber, at either end. A stream's sticky events

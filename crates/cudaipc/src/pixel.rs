@@ -42,6 +42,11 @@ impl PixelFormat {
         Self::all().iter().find(|format| format.name == name)
     }
 
+    /// Looks a format up by what a user has typed, in any letter case.
+    pub fn typed(text: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|format| format.name.eq_ignore_ascii_case(text.trim()))
+    }
+
     /// Every known format. They include all that nvcodec has, and what `videotestsrc` makes when
     /// left to itself.
     pub fn all() -> &'static [Self] {

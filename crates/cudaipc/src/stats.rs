@@ -1,9 +1,9 @@
-//! The figures that each end keeps.
+//! The statistics that each end keeps.
 
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Delivery, MemoryKind};
+use crate::{Delivery, MemoryKind, StreamState};
 
 /// How many frames were copied, for each reason.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,16 @@ impl Copies {
         }
         self.0.push((reason.into(), 1));
         true
+    }
+
+    /// Adds the counts of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        for (reason, more) in other.iter() {
+            match self.0.iter_mut().find(|(known, _)| known == reason) {
+                Some((_, count)) => *count = count.saturating_add(more),
+                None => self.0.push((reason.into(), more)),
+            }
+        }
     }
 
     /// All copies, whatever their reason.
@@ -44,14 +54,6 @@ pub struct Peer {
     pub name: String,
 }
 
-impl Peer {
-    /// Whether it can be expected to open our legacy handles, which do not work between containers
-    /// or users.
-    pub fn opens_legacy_handles(&self) -> bool {
-        crate::os::is_neighbour(self.pid, self.uid)
-    }
-}
-
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "subscriber {} (", self.id)?;
@@ -65,7 +67,7 @@ impl fmt::Display for Peer {
     }
 }
 
-/// A publisher's figures for one subscriber.
+/// A publisher's statistics for one subscriber.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerStats {
     /// Who it is.
@@ -74,9 +76,9 @@ pub struct PeerStats {
     pub delivery: Delivery,
     /// The most frames that it may have on loan.
     pub window: u32,
-    /// Frames sent to it.
+    /// Frames sent to it, less those that it gave back unseen.
     pub sent: u64,
-    /// Frames that it missed, because they were never sent or because it skipped them.
+    /// Frames that it missed, because they were never sent or because it gave them back unseen.
     pub dropped: u64,
     /// Events that it missed, because too many were waiting.
     pub dropped_events: u64,
@@ -86,7 +88,7 @@ pub struct PeerStats {
     pub latency: Duration,
 }
 
-/// A publisher's figures.
+/// A publisher's statistics.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PublisherStats {
     /// The newest frame's format, as printable text. Empty before the first frame.
@@ -111,7 +113,35 @@ pub struct PublisherStats {
     pub subscribers: Vec<PeerStats>,
 }
 
-/// A subscriber's figures, over all of its connections.
+/// All that a publisher can tell about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PublisherStatus {
+    /// Its statistics.
+    pub stats: PublisherStats,
+    /// The subscribers that have left, and still hold frames.
+    pub former_subscribers: Vec<PeerStats>,
+    /// What the stream is doing.
+    pub state: StreamState,
+    /// How long ago the newest frame was published, if there is one and the publisher tells.
+    pub frame_age: Option<Duration>,
+    /// The mean time between frames over the last second or two, while they are flowing.
+    pub frame_interval: Option<Duration>,
+}
+
+impl PublisherStatus {
+    /// The recent frame rate, which is 0 unless frames are flowing. It is `None` if the publisher
+    /// does not tell, or has sent only one frame.
+    pub fn frames_per_second(&self) -> Option<f64> {
+        match self.state {
+            StreamState::Unknown => None,
+            StreamState::Flowing => self.frame_interval.map(|it| it.as_secs_f64().recip()),
+            _ => Some(0.0),
+        }
+    }
+}
+
+/// A subscriber's statistics, over all of its connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubscriberStats {
     /// The newest frame's kind of memory.
@@ -126,4 +156,30 @@ pub struct SubscriberStats {
     pub connections: u64,
     /// The time from publishing to delivery of the newest frame.
     pub latency: Duration,
+}
+
+/// What became of the frames that were still being written under [`WaitOn::Gpu`](crate::WaitOn).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waits {
+    /// Frames that were handed over at once.
+    pub on_gpu: u64,
+    /// Frames that the CPU waited for, since the GPU could not be made to.
+    pub on_cpu: u64,
+    /// Frames that were handed over at once, and were not known to be complete when their readers ran.
+    pub incomplete: u64,
+}
+
+/// What became of the results that a subscriber joins to its frames, over all streams of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ResultStats {
+    /// Results that were put on their frames.
+    pub joined: u64,
+    /// Results that came after their frames had gone on.
+    pub late: u64,
+    /// Results of frames that this subscriber did not get.
+    pub unmatched: u64,
+    /// Frames that went on without a result of their own.
+    pub missing: u64,
 }

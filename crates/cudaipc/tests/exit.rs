@@ -1,4 +1,5 @@
 //! What background work is done, and what is left, when a process shuts down.
+#![cfg(unix)]
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -28,7 +29,8 @@ fn publish_one(address: &Address, owner: Arc<()>) -> Result<Publisher> {
     let publisher = Publisher::bind(address, Default::default())?;
     let format = Arc::new(Format::video("GRAY8", 4, 4)?);
     let (region, layout) = (Allocator::host().allocate(16)?, Layout::packed(format.extents()));
-    publisher.publish(Outgoing::new(format, region, layout, owner))?;
+    // SAFETY: nothing writes to the region.
+    publisher.publish(unsafe { Outgoing::from_region(format, region, layout, owner) })?;
     Ok(publisher)
 }
 
@@ -83,7 +85,7 @@ fn subscribers_that_were_dropped_hang_up_before_background_work_stops() -> Resul
         assert_eq!(mapped(), 16);
 
         drop(subscribers);
-        cudaipc::prepare_for_exit();
+        cudaipc::unstable::prepare_for_exit();
         assert_eq!(mapped(), 0);
         until("all have hung up", || publisher.stats().subscribers.is_empty())?;
         std::process::exit(PASSED)

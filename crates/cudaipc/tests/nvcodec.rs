@@ -1,4 +1,5 @@
 //! Against the real elements of GStreamer's nvcodec plugin, from 1.24, through `gst-launch-1.0`.
+#![cfg(unix)]
 
 mod gpu {
     use std::process::{Child, Command, Stdio};

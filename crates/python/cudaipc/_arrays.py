@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 from . import _native, _types
+from ._decoders import to_av
+from ._libraries import LEGACY, handle_of
 
 
 class Array(_native.Buffer):
@@ -64,6 +66,11 @@ class Array(_native.Buffer):
         strides = self._block.geometry(self._plane or 0)[1]
         return strides[0] if strides else self._block.data_type()[1] // 8
 
+    @property
+    def _exporter(self) -> Array:
+        """What a view by the buffer protocol keeps alive."""
+        return self
+
     def _copied(self, device: object) -> _native.Block:
         gpu = self._block.gpu if device is None else _types.gpu_named(device)
         if gpu not in (None, self._block.gpu):
@@ -88,19 +95,21 @@ class Array(_native.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        # The memory is complete, so no stream has anything to wait for.
         versioned = max_version is not None and max_version[0] >= 1
         moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
         if moves and (copy is False or dl_device != (_types.CPU, 0)):
             raise BufferError(f"the frame is on {self.device}, and can only be copied to the host")
         if copy or moves:
             return self._copied("cpu" if moves else None).dlpack(None, versioned, True)
+        if stream != -1:
+            self._block.use_on(handle_of(stream or LEGACY))
         return self._block.dlpack(self._plane, versioned, False)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._block.gpu is None:
             raise AttributeError("the frame is in host memory, so it is no CUDA array")
+        self._block.use_on(None)
         shape, strides, is_dense = self._block.geometry(self._plane)
         return {
             "version": 3,
@@ -118,9 +127,6 @@ class Array(_native.Buffer):
         import numpy
 
         return numpy.array(view, dtype) if copy else numpy.asarray(view, dtype)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a frame cannot be pickled; subscribe in the other process, or use copy()")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._summary()} on {self.device}, {self.memory}>"
@@ -140,33 +146,25 @@ class _Content(Array):
 
     __slots__ = ()
 
-    def _video(self, field: int) -> Any:
-        video = self._block.video
-        return video and video[field]
-
     @property
     def format(self) -> str | None:
         """GStreamer's name for the pixel format, such as ``"NV12"``. None for a tensor."""
-        format: str | None = self._video(0)
-        return format
+        return video[0] if (video := self._block.video) else None
 
     @property
     def width(self) -> int | None:
         """The width in pixels. None for a tensor."""
-        width: int | None = self._video(1)
-        return width
+        return video[1] if (video := self._block.video) else None
 
     @property
     def height(self) -> int | None:
         """The height in pixels. None for a tensor."""
-        height: int | None = self._video(2)
-        return height
+        return video[2] if (video := self._block.video) else None
 
     @property
     def caps(self) -> str | None:
-        """The full GStreamer caps, with frame rate and colorimetry. None for a tensor."""
-        caps: str | None = self._video(3)
-        return caps
+        """The full GStreamer caps of a picture or of other media. None for a tensor."""
+        return video[3] if (video := self._block.video) else self._block.media_caps
 
     @property
     def planes(self) -> tuple[Plane, ...]:
@@ -180,8 +178,20 @@ class _Content(Array):
         return f"{self.format!r} {self.width}x{self.height}"
 
 
+class FrameId(NamedTuple):
+    """Names a frame. No other frame has it, even after a restart."""
+
+    stream: int
+    """A random number for one run of the frame's first publisher."""
+    number: int
+    """It rises with each frame of that stream."""
+
+    def __str__(self) -> str:
+        return f"{self.stream:016x}-{self.number}"
+
+
 class Frame(_Content):
-    """A complete picture or tensor from a publisher.
+    """A picture, tensor or buffer from a publisher. GPU work that is queued from now may read it.
 
     **It is read-only.** A GPU kernel that writes to it ends this process's CUDA context with an
     illegal-address error, and a write on the host is a segmentation fault where the library does
@@ -192,55 +202,89 @@ class Frame(_Content):
     made from it are gone, and the GPU work queued by then has ended.
     """
 
-    __slots__ = ("_details", "_metas")
+    __slots__ = ("_metas", "_numbers")
 
     def __init__(
-        self, block: _native.Block, details: _native.Details, copies: Counter[str]
+        self, block: _native.Block, numbers: _native._Numbers, copies: Counter[str]
     ) -> None:
-        super().__init__(block, None, copies)
-        self._details = details
+        self._block, self._plane, self._copies, self._numbers = block, None, copies, numbers
         self._metas: dict[str, list[dict[str, Any]]] | None = None
+
+    @property
+    def id(self) -> FrameId:
+        """What its first publisher named it. Relays, conversions and filters keep that."""
+        return FrameId(*self._block.identity[:2])
+
+    @property
+    def address(self) -> str:
+        """The address that it came from."""
+        return self._numbers[6]
+
+    @property
+    def is_key_frame(self) -> bool:
+        """False for encoded video that cannot be decoded without the buffers before it."""
+        return self._block.identity[2]
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The samples in a second, if it is an array of audio."""
+        return self._block.sample_rate
 
     @property
     def sequence(self) -> int:
         """Its number among the frames of its publisher, from 0."""
-        return self._details.sequence
+        return self._numbers[0]
 
     @property
     def dropped(self) -> int:
         """How many frames this subscriber missed just before this one."""
-        return self._details.dropped
+        return self._numbers[1]
 
     @property
     def pts(self) -> int | None:
         """The presentation timestamp, in nanoseconds."""
-        return self._details.pts
+        return self._numbers[2]
 
     @property
     def dts(self) -> int | None:
         """The decoding timestamp, in nanoseconds."""
-        return self._details.dts
+        return self._numbers[3]
 
     @property
     def duration(self) -> int | None:
         """How long it lasts, in nanoseconds."""
-        return self._details.duration
+        return self._numbers[4]
 
     @property
     def published(self) -> int:
-        """When it was published, on the clock of ``time.monotonic_ns``."""
-        return self._details.published
+        """When it was published, by ``time.monotonic_ns``, or on Windows ``perf_counter_ns``."""
+        return self._numbers[5]
 
     @property
     def metas(self) -> dict[str, list[dict[str, Any]]]:
         """For each kind of meta, such as ``"region-of-interest"``, the fields of each."""
         if self._metas is None:
-            self._metas = self._details.metas()
+            self._metas = self._block.metas()
         return self._metas
+
+    def wait_until_complete(self) -> bool:
+        """With ``wait_on="gpu"``, waits for the publisher's write. False means it was given up.
+
+        What was made of the frame must then be discarded. Once a result of the frame is on the CPU,
+        this does not wait.
+        """
+        return self._block.wait_until_complete()
+
+    def to_av(self) -> Any:
+        """The picture as a PyAV ``VideoFrame``, with its times and colorimetry.
+
+        On a GPU that is the same read-only memory. On the host it is a writable copy.
+        """
+        return to_av(self)
 
     def copy(self, device: object = None) -> Frame:
         """A compact, writable, private frame: beside this one, or with ``"cpu"`` on the host."""
-        return Frame(self._copied(device), self._details, self._copies)
+        return Frame(self._copied(device), self._numbers, self._copies)
 
 
 class Loan(_Content):

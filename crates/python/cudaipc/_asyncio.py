@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-import os
+from collections.abc import Callable
+
+from . import _native
+from ._readable import when_readable
 
 
-async def sleep_until_ready(descriptor: int | None, writable: bool, timeout: float) -> None:
-    """Sleeps until the descriptor is ready or the time is up, and closes the descriptor."""
-    if descriptor is None:
-        return await asyncio.sleep(timeout)
-    loop = asyncio.get_running_loop()
-    ready = asyncio.Event()
-    timer = loop.call_later(timeout, ready.set)
+async def sleep_until_ready(
+    subscriber: _native.Subscriber, sleepers: set[Callable[[], object]], timeout: float
+) -> None:
+    """Sleeps until the subscriber is worth a look, or the time is up."""
+    loop, ready, selector = asyncio.get_running_loop(), asyncio.Event(), _native.Selector()
+
+    def wake() -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(ready.set)
+
+    selector.watch(0, subscriber)
+    descriptor, until_due = selector.wait()
+    timer = loop.call_later(min(timeout, until_due), ready.set)
     try:
-        loop.add_reader(descriptor, ready.set)
-        if writable:
-            loop.add_writer(descriptor, ready.set)
-        await ready.wait()
+        sleepers.add(wake)
+        with when_readable(descriptor, ready.set):
+            await ready.wait()
     finally:
         timer.cancel()
-        loop.remove_reader(descriptor)
-        loop.remove_writer(descriptor)
-        os.close(descriptor)
+        sleepers.discard(wake)
+        del selector  # A traceback would keep its descriptor open.

@@ -5,17 +5,21 @@ from __future__ import annotations
 import logging
 import math
 import operator
+import threading
 import time
 
-_log = logging.getLogger("cudaipc")
-_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING}
+from . import _native
 
-# The longest that a native call waits, and so the longest that a signal does.
-_SLICE = 0.1
+log = logging.getLogger("cudaipc")
+
+# The longest that a native call waits while a signal or a log record may be waiting for it.
+SLICE = 0.1
 
 
-def log(level: str, address: str, message: str) -> None:
-    _log.log(_LEVELS[level], "cudaipc %r: %s", address, message)
+def catch_up() -> None:
+    """Logs what the native code has to say, and tells it which levels are wanted."""
+    for level, message in _native.catch_up(log.getEffectiveLevel()):
+        log.log(level, "cudaipc %s", message)
 
 
 def seconds(name: str, value: float | None) -> float | None:
@@ -37,8 +41,13 @@ class Deadline:
         timeout = seconds("timeout", timeout)
         self._at = math.inf if timeout is None else time.monotonic() + timeout
 
+    def left(self) -> float:
+        return max(0.0, min(self._at - time.monotonic(), 86400.0))
+
     def next_wait(self) -> float:
-        return max(0.0, min(_SLICE, self._at - time.monotonic()))
+        """Only the main thread handles signals, so any other may sleep on."""
+        is_main = threading.current_thread() is threading.main_thread()
+        return min(self.left(), SLICE if is_main or log.isEnabledFor(logging.DEBUG) else math.inf)
 
     def has_passed(self) -> bool:
         return time.monotonic() >= self._at

@@ -21,6 +21,10 @@ class DisconnectedError(Error, ConnectionError):
     """The publisher went away, and ``reconnect`` is off."""
 
 
+class PublisherFailedError(DisconnectedError):
+    """The publisher's stream failed, and ``reconnect`` is off."""
+
+
 class EndOfStreamError(Error, EOFError):
     """The publisher ended its stream. Iteration just stops."""
 
@@ -30,7 +34,7 @@ class ProtocolError(Error):
 
 
 class RefusedError(Error):
-    """The publisher turned this subscriber away, or cannot send the format that it asks for."""
+    """The publisher turned this subscriber away, or its frames cannot become what it asks for."""
 
 
 class TimedOutError(Error, TimeoutError):

@@ -63,8 +63,8 @@ impl Array {
         let refuse = |why: &str| Err(PyBufferError::new_err(format!("{name} {why}")).into());
         if planes.iter().any(|plane| plane.shape != whole.shape) {
             return refuse(
-                "has planes of different sizes, so it is not one array; use frame.planes, or ask \
-                 for another format, as in Subscriber(address, format=\"RGB\")",
+                "has planes of different sizes, so it is not one array; use frame.planes, a \
+                 cudaipc.Converter, or Subscriber(address, format=\"RGB\")",
             );
         }
         let distance =

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use crate::array::Array;
 use crate::block::Block;
 use crate::errors::{Result, invalid};
+use crate::foreign::Foreign;
 
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
@@ -143,13 +144,13 @@ fn header<H: Header>(capsule: &Bound<'_, PyAny>) -> Option<*const H> {
     }
 }
 
-/// The array in a capsule, and its GPU. The capsule is not taken, so it goes on owning the array.
-pub fn read(capsule: &Bound<'_, PyAny>) -> Result<(Array, Option<u32>)> {
+/// The array in a capsule. The capsule is not taken, so it goes on owning the array.
+pub fn read(capsule: Bound<'_, PyAny>) -> Result<Foreign> {
     // SAFETY: a capsule of that name points to that header, which starts with its version.
-    let tensor = unsafe {
-        match (header::<Versioned>(capsule), header::<Unversioned>(capsule)) {
-            (Some(header), _) if (*header).version[0] == 1 => (*header).tensor,
-            (_, Some(header)) => (*header).tensor,
+    let (tensor, flags) = unsafe {
+        match (header::<Versioned>(&capsule), header::<Unversioned>(&capsule)) {
+            (Some(header), _) if (*header).version[0] == 1 => ((*header).tensor, (*header).flags),
+            (_, Some(header)) => ((*header).tensor, 0),
             _ => return Err(invalid("__dlpack__ gave no capsule of DLPack 0 or 1")),
         }
     };
@@ -181,5 +182,5 @@ pub fn read(capsule: &Bound<'_, PyAny>) -> Result<(Array, Option<u32>)> {
     for (stride, elements) in array.strides.iter_mut().zip(numbers(tensor.strides)) {
         *stride = (*elements as isize).wrapping_mul(item);
     }
-    Ok((array, gpu))
+    Ok(Foreign { array, gpu, readonly: flags & READ_ONLY != 0, owner: capsule.unbind() })
 }

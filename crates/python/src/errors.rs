@@ -1,7 +1,9 @@
 //! The core's errors as Python exceptions.
 
-use cudaipc::Error;
-use pyo3::exceptions::{PyOSError, PyValueError};
+use std::io::ErrorKind;
+
+use cudaipc::{Error, Explain, SettingNames};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 /// Any error on its way to Python.
@@ -13,6 +15,23 @@ pub fn invalid(message: impl Into<String>) -> Failure {
     Failure(PyValueError::new_err(message.into()))
 }
 
+pub const NAMES: SettingNames = SettingNames {
+    buffer_size: "buffer_size",
+    cuda_device_id: "device",
+    ipc_mode: "memory",
+    stall_timeout: "stall_timeout",
+    trusted_users: "trusted_users",
+    reconnect: "reconnect=True",
+};
+
+/// Gives `None` for a wait that ended with nothing.
+pub fn in_time<T>(outcome: cudaipc::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Timeout | Error::Interrupted) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
+
 macro_rules! raise {
     ($class:ident, $message:expr) => {{
         pyo3::import_exception!(cudaipc._errors, $class);
@@ -20,11 +39,20 @@ macro_rules! raise {
     }};
 }
 
+pub fn refused(message: String) -> Failure {
+    Failure(raise!(RefusedError, message))
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let message = in_our_words(&error);
+        let message = error.explain(&NAMES);
         Self(match error {
             Error::Invalid(_) => PyValueError::new_err(message),
+            Error::Os { source, .. }
+                if source.raw_os_error().is_none() && source.kind() == ErrorKind::OutOfMemory =>
+            {
+                PyMemoryError::new_err(message)
+            }
             Error::Os { source, .. } => PyOSError::new_err((source.raw_os_error(), message)),
             Error::Address { .. } | Error::AddressInUse(_) => raise!(AddressError, message),
             Error::AccessDenied(_) => raise!(AccessDeniedError, message),
@@ -36,26 +64,9 @@ impl From<Error> for Failure {
             Error::Refused(_) | Error::NotNegotiated { .. } => raise!(RefusedError, message),
             Error::NoPublisher { .. } => raise!(NoPublisherError, message),
             Error::Disconnected { .. } => raise!(DisconnectedError, message),
+            Error::PublisherFailed { .. } => raise!(PublisherFailedError, message),
             _ => raise!(Error, message),
         })
-    }
-}
-
-/// The core's remedies name the elements' properties, which are arguments here.
-pub fn in_our_words(message: &impl ToString) -> String {
-    const ARGUMENTS: [(&str, &str); 4] = [
-        ("buffer-size", "buffer_size"),
-        ("cuda-device-id", "device"),
-        ("stall-timeout", "stall_timeout"),
-        ("trusted-users", "trusted_users"),
-    ];
-    let rename = |message: String, (property, argument)| message.replace(property, argument);
-    let message = ARGUMENTS.into_iter().fold(message.to_string(), rename);
-    // The publisher that is meant may well be a pipeline.
-    if message.contains("ipc-mode") {
-        message + " (in Python, ipc-mode is memory)"
-    } else {
-        message
     }
 }
 

@@ -61,6 +61,33 @@ pub fn from_python(metas: &Bound<'_, PyAny>) -> PyResult<Vec<Meta>> {
     Ok(metas)
 }
 
+/// The fields of one dict.
+pub fn fields_from_python(fields: &Bound<'_, PyAny>) -> PyResult<Vec<(String, Value)>> {
+    match (Reader { values: 0 }).value(fields, 0)? {
+        Value::Map(fields) => Ok(fields),
+        _ => Err(PyTypeError::new_err("tags must be a dict, as in {\"title\": \"Front door\"}")),
+    }
+}
+
+/// Those that are to be sent.
+pub fn checked(metas: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<Meta>> {
+    let metas = metas.map(from_python).transpose()?.unwrap_or_default();
+    metas.iter().try_for_each(check).map(|()| metas)
+}
+
+/// Refuses a box that no GStreamer subscriber could use.
+fn check(meta: &Meta) -> PyResult<()> {
+    let has_box = ["region-of-interest", "crop"].contains(&&*meta.name);
+    let is_number = |name| matches!(meta.get(name), Some(Value::Int(_) | Value::Float(_)));
+    match ["x", "y", "width", "height"].into_iter().find(|name| has_box && !is_number(name)) {
+        None => Ok(()),
+        Some(name) => Err(PyValueError::new_err(format!(
+            "a {} has no number for '{name}'; give it x, y, width and height",
+            meta.name
+        ))),
+    }
+}
+
 /// Stops a value that holds itself, or that is vast. The core applies the exact limits.
 struct Reader {
     values: usize,

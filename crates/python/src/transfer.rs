@@ -1,11 +1,11 @@
 //! Copying between two arrays of one shape, whatever their strides and wherever they are.
 
-use cudaipc::cuda::{Axis, Stream};
+use cudaipc::cuda::Stream;
+use cudaipc::unstable::{Axis, PrivateMemory, copy_strided};
 use cudaipc::{Extent, Pointer, View};
 
 use crate::array::Array;
 use crate::errors::{Result, invalid};
-use crate::private::Private;
 
 /// Runs of adjacent bytes, at every place along as few axes as possible, outermost first.
 struct Plan {
@@ -73,11 +73,12 @@ pub unsafe fn transfer(from: &Array, to: &Array, stream: Option<&Stream>) -> Res
     if !crosses {
         let (from, to) = (from.start.address(), to.start.address());
         // SAFETY: passed on to the caller.
-        return Ok(unsafe { stream.copy_strided(from, to, plan.run_bytes as u64, &plan.axes) }?);
+        return Ok(unsafe { copy_strided(stream, from, to, plan.run_bytes as u64, &plan.axes) }?);
     }
     // Only rows can cross, so the side that has none goes through a dense array beside it.
     let beside = if from.is_dense() { to } else { from };
-    let memory = Private::new((!beside.is_on_host()).then(|| stream.context()), from.bytes())?;
+    let memory =
+        PrivateMemory::new((!beside.is_on_host()).then(|| stream.context()), from.bytes())?;
     let dense = Array::dense(memory.start(), from.data_type, from.shape.clone());
     // SAFETY: `memory` holds the dense array until both copies have ended.
     let copied = unsafe {

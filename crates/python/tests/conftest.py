@@ -1,7 +1,10 @@
 import contextlib
 import functools
+import shutil
 import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from support import PATIENCE, has_element, join, python_command
@@ -20,6 +23,8 @@ def why_no_gpu():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(f"needs a GPU: {why_no_gpu()}")
 
@@ -28,7 +33,7 @@ def pytest_runtest_setup(item):
 def address():
     # pytest's own directories are too long for a socket.
     with tempfile.TemporaryDirectory() as directory:
-        yield f"{directory}/cam"
+        yield Path(directory, "cam").as_posix()  # A launch line drops backslashes.
 
 
 @pytest.fixture
@@ -46,12 +51,29 @@ def pair(address):
 
 
 @pytest.fixture
+def frame_of(pair, address):
+    """Gives the frame that a picture arrives as."""
+    pairs = {}
+
+    def make(picture, format="RGB", memory="auto", **options):
+        if (format, memory) not in pairs:
+            at = f"{address}{format}{memory}"
+            pairs[format, memory] = pair(at, format=format, memory=memory)
+        publisher, frames = pairs[format, memory]
+        publisher.send(picture, **options)
+        return frames.receive()
+
+    return make
+
+
+@pytest.fixture
 def start():
     """Starts a command, or a function of a test module, in a process that ends with the test."""
     processes = []
 
     def launch(what, *arguments, **options):
         command = python_command(what, *arguments) if callable(what) else what
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
         return processes[-1]
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -37,6 +38,13 @@ def held(publisher):
     return sum(peer.held for peer in publisher.stats().subscribers)
 
 
+def open_descriptors():
+    if sys.platform != "win32":
+        return len(os.listdir("/proc/self/fd"))
+    is_open, flags = ctypes.windll.kernel32.GetHandleInformation, ctypes.byref(ctypes.c_ulong())
+    return sum(is_open(ctypes.c_void_p(handle), flags) for handle in range(4, 8192, 4))
+
+
 def python_command(function, *arguments):
     """The command that calls a function of a test module in a new interpreter."""
     module, name = function.__module__, function.__name__
@@ -53,7 +61,7 @@ def output_of(process):
 
 def has_element(name):
     try:
-        command = ["gst-inspect-1.0", name]
+        command = [shutil.which("gst-inspect-1.0") or "gst-inspect-1.0", name]
         return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
     except FileNotFoundError:
         return False
@@ -63,7 +71,8 @@ class Driver:
     """The driver API in the primary context, which is what PyCUDA wraps."""
 
     def __init__(self):
-        self._library = ctypes.CDLL("libcuda.so.1")
+        name = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+        self._library = ctypes.CDLL(name, winmode=0)  # With that, Windows looks on PATH too.
         context = ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
@@ -80,6 +89,11 @@ class Driver:
 
     def write(self, pointer, data):
         self.call("cuMemcpyHtoD_v2", pointer, data, len(data))
+
+    def stream(self):
+        stream = ctypes.c_void_p()
+        self.call("cuStreamCreate", ctypes.byref(stream), 1)
+        return stream.value
 
     def allocate(self, size):
         pointer = ctypes.c_uint64()

@@ -213,3 +213,10 @@ def test_bad_frames_are_refused_with_the_cause_and_the_stream_goes_on(pair):
 def test_a_bad_option_is_named(address, end, options, cause):
     with pytest.raises(ValueError, match=cause):
         end(address, **options)
+
+
+@pytest.mark.parametrize(("typed", "name"), [("rgba", "RGBA"), (" RGBX ", "RGBx")])
+def test_a_pixel_format_may_be_in_any_letter_case(pair, typed, name):
+    publisher, frames = pair(format=typed, subscriber={"format": typed})
+    publisher.send(noise(2, 3, 4))
+    assert (frames.receive().format, frames.stats().copies) == (name, {})

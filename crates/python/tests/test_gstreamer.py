@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -55,6 +57,24 @@ def test_regions_come_back_from_a_pipeline(address, launch):
         with cudaipc.Subscriber(address + "2", timeout=PATIENCE) as frames:
             (received,) = frames.receive().metas["region-of-interest"]
     assert region.items() <= received.items()
+
+
+def test_a_filter_that_passes_pts_keeps_capture_times(address, launch):
+    launch(f"rscudaipcsrc address={address} ! {SINK}{address}2")
+    step, times = 40_000_000, []
+    frames = cudaipc.Subscriber(address + "2", timeout=PATIENCE)
+    with frames, cudaipc.Publisher(address, format="GRAY8") as publisher:
+        publisher.wait_for_subscribers(timeout=PATIENCE)
+        reader = threading.Thread(target=lambda: times.extend(frame.pts for frame in frames))
+        reader.start()
+        start = time.monotonic()
+        for number in range(30):
+            # The filter takes 25 ms longer for every other frame.
+            time.sleep(max(0, start + number * step / 1e9 + number % 2 / 40 - time.monotonic()))
+            publisher.send(np.zeros((8, 8), "uint8"), pts=number * step)
+        publisher.close(PATIENCE)
+        reader.join(PATIENCE)
+    assert np.median(abs(np.diff(times) - step)) < step / 50
 
 
 @pytest.mark.gpu
@@ -117,7 +137,7 @@ def test_the_examples_run(address, launch, start):
     publisher = example("publish.py", address + "p", "--frames", "20")
     viewer = launch(f"rscudaipcsrc address={address}p ! video/x-raw ! fdsink sync=false")
     for name in "xy":
-        caps = "video/x-raw,format=RGBP,width=224,height=224"
+        caps = "video/x-raw,format=NV12"
         launch(f"videotestsrc num-buffers=4 ! {caps} ! {SINK}{address}{name}")
     batching = example("batch_cameras.py", address + "x", address + "y")
     assert len(output_of(viewer)) >= 640 * 360 * 4

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import PATIENCE, held, join, output_of, wait_until
+from support import PATIENCE, held, join, open_descriptors, output_of, wait_until
 
 import cudaipc
 
@@ -30,7 +30,7 @@ def produce(address, first, count, ends):
         for number in range(first, first + count):
             publisher.send(stamp(number))
         if not ends:
-            signal.pause()
+            threading.Event().wait()
 
 
 def test_every_frame_of_another_process_arrives_and_then_iteration_stops(address, start):
@@ -134,11 +134,11 @@ def test_each_wait_times_out_with_its_cause(address, pair):
 
 
 def test_a_taken_address_and_a_format_that_cannot_be_had_are_errors(address, pair):
-    publisher, frames = pair(format="GRAY8", subscriber={"format": "RGB"})
+    publisher, frames = pair(subscriber={"format": "RGB"})
     with pytest.raises(cudaipc.AddressError, match="in use"):
         cudaipc.Publisher(address)
     publisher.send(np.zeros((2, 2), "uint8"))
-    with pytest.raises(cudaipc.RefusedError, match=r"GRAY8.*cannot change to.*RGB"):
+    with pytest.raises(cudaipc.RefusedError, match=r"tensor.*cannot change to.*RGB"):
         frames.receive()
 
 
@@ -163,8 +163,11 @@ def be_interrupted(address, name):
         "receive": frames.receive,
         "send": lambda: [publisher.send(stamp(n)) for n in range(9)],
     }
+    ctrl_c = os.kill, (os.getpid(), signal.SIGINT)
+    if sys.platform == "win32":
+        ctrl_c = signal.raise_signal, (signal.SIGINT,)
     try:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.2, *ctrl_c).start()
         waits.get(name, publisher.close)()
     except KeyboardInterrupt:
         print("interrupted")
@@ -172,7 +175,7 @@ def be_interrupted(address, name):
 
 @pytest.mark.parametrize("name", ["receive", "send", "close"])
 def test_ctrl_c_ends_a_wait(address, start, name):
-    assert output_of(start(be_interrupted, address, name)) == b"interrupted\n"
+    assert output_of(start(be_interrupted, address, name)).strip() == b"interrupted"
 
 
 def test_async_for_reads_two_streams_in_one_loop(address, start):
@@ -192,11 +195,11 @@ def test_a_cancelled_async_wait_loses_no_frame_and_no_descriptor(pair):
     publisher, frames = pair()
 
     async def main():
-        descriptors = len(os.listdir("/proc/self/fd"))
+        descriptors = open_descriptors()
         for _ in range(20):
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(frames.receive_async(), 0.002)
-        assert len(os.listdir("/proc/self/fd")) <= descriptors
+        assert open_descriptors() <= descriptors
         with pytest.raises(cudaipc.TimedOutError):
             await frames.receive_async(timeout=0.01)
         asyncio.get_running_loop().call_later(0.01, publisher.send, stamp(3))
@@ -240,6 +243,7 @@ def drop_everything_in_a_child(address):
     assert stamp_of(kept) == 0 and os.path.exists(address)
 
 
+@pytest.mark.linux
 def test_a_forked_child_cannot_disturb_its_parent(address, start):
     output_of(start(drop_everything_in_a_child, address))
 
@@ -258,6 +262,7 @@ def publish_with_a_forked_child(address):
         signal.pause()
 
 
+@pytest.mark.linux
 def test_a_forked_child_does_not_keep_a_dead_publishers_address(address, start):
     parent = start(publish_with_a_forked_child, address, stdin=subprocess.PIPE)
     with parent.stdin:

@@ -1,6 +1,5 @@
 //! The inside of a [`Peer`](crate::Peer): one command a line in, one reply a line out.
 
-use std::io::Write;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,27 +8,31 @@ use cudaipc::{
     Access, Address, Allocator, Delivery, Error, Frame, Item, MemoryKind, PublisherOptions,
     Readers, SubscriberOptions,
 };
-use rustix::mm::{MprotectFlags, mprotect};
-use rustix::process::{self, Resource, Rlimit, Signal};
 
 use crate::stamp::{self, Stamp};
-use crate::{Consumer, Fields, LIMIT, Producer, Result, Usage, allocator, format, gpu};
+use crate::{Consumer, Fields, LIMIT, Producer, Result, allocator, format, gpu, system};
 
 pub(crate) const ADDRESS_VARIABLE: &str = "CUDAIPC_PEER_ADDRESS";
 
 /// How often a command that runs until the next one looks for that.
 const GLANCE: Duration = Duration::from_millis(10);
 
+/// The address, if this process was started as a peer. It then dies with its parent.
+pub fn peer_address() -> Option<Address> {
+    let address = std::env::var(ADDRESS_VARIABLE).ok()?;
+    system::die_with_parent();
+    Some(address.parse().expect("the parent gave an address"))
+}
+
 /// If this process was started as a peer, obeys its parent and then exits.
 pub fn serve_if_peer() {
-    let Ok(address) = std::env::var(ADDRESS_VARIABLE) else { return };
-    let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+    let Some(address) = peer_address() else { return };
     let (sender, commands) = mpsc::channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(|line| line.ok()).try_for_each(|line| sender.send(line))
     });
     let mut actor = Actor {
-        address: address.parse().expect("the parent gave an address"),
+        address,
         commands,
         next_command: None,
         producer: None,
@@ -38,12 +41,8 @@ pub fn serve_if_peer() {
         notices: Arc::default(),
     };
     while let Some(line) = actor.next_command.take().or_else(|| actor.commands.recv().ok()) {
-        let (verb, arguments) = line.split_once(' ').unwrap_or((&line, ""));
-        let reply = match actor.obey(verb, &Fields(arguments.replace(' ', "\t"))) {
-            Ok(fields) => format!("ok{}\n", fields.0),
-            Err(error) => format!("failed: {}\n", cudaipc::printable(&error.to_string())),
-        };
-        let _ = std::io::stdout().write_all(reply.as_bytes());
+        let (verb, with) = Fields::of_command(&line);
+        Fields::reply(actor.obey(verb, &with));
     }
     drop(actor);
     std::process::exit(0);
@@ -92,6 +91,7 @@ impl Actor {
                     .with("sent", stats.sent)
                     .with("fenced", stats.fenced)
                     .with("regions", stats.regions)
+                    .with("copies", copies(&stats.copies))
                     .with("subscribers", format_args!("{:?}", stats.subscribers))
                     .with("notices", self.notices.lock().expect("no panic").join("; ")));
             }
@@ -112,6 +112,11 @@ impl Actor {
             }
             "verify" => self.held.iter().try_for_each(stamp::verify)?,
             "release" => self.held.clear(),
+            "locate" => {
+                let frame = self.held.last().ok_or("no frame is held")?;
+                let device = cudaipc::cuda::Device::holding(frame.start().address())?;
+                return Ok(reply.with("device", device.ordinal()));
+            }
             "drain" => return self.consumer()?.drain().and_then(|()| self.received()),
             "follow" => self.follow(count as usize, pause)?,
             "received" => return self.received(),
@@ -128,16 +133,8 @@ impl Actor {
                 return Ok(reply.with("refused", overwrite(frame).is_err()));
             }
 
-            "usage" => return Usage::measure(),
             "gpu-memory" => return Ok(reply.with("bytes", gpu::memory_in_use()?)),
-            "identity" => {
-                return Ok(reply.with("pid", std::process::id()).with("uid", process::geteuid()));
-            }
-            "limit-descriptors" => {
-                let maximum = process::getrlimit(Resource::Nofile).maximum;
-                process::setrlimit(Resource::Nofile, Rlimit { current: Some(count), maximum })?;
-            }
-            _ => return Err(format!("there is no command '{verb}'").into()),
+            _ => return system::obey(verb, count),
         }
         Ok(reply)
     }
@@ -166,6 +163,7 @@ impl Actor {
         let notices = self.notices.clone();
         let options = PublisherOptions {
             delivery: delivery(with, Delivery::Latest),
+            stall_timeout: with.optional("stall-ms")?.map(Duration::from_millis),
             access: Access::parse(with.text("permissions"), with.text("group"))?,
             on_notice: Some(Box::new(move |notice| {
                 notices.lock().expect("no panic").push(notice.to_string());
@@ -204,6 +202,7 @@ impl Actor {
             name: with.optional("name")?,
             ..SubscriberOptions::default()
         };
+        options.reconnect = with.optional("reconnect")?.unwrap_or(true);
         options.window = with.optional("window")?.unwrap_or(options.window);
         options.patience =
             with.optional("patience-ms")?.map_or(options.patience, Duration::from_millis);
@@ -212,6 +211,9 @@ impl Actor {
             options.context = Some(Arc::new(move |_| Ok(context.clone())));
         }
         self.consumers.push(Consumer::new(&self.address, options)?);
+        self.consumer()?.subscriber.set_wait_on(with.text("wait-on").unwrap_or("cpu").parse()?);
+        let device = with.optional("device")?.map(cudaipc::cuda::Device::with_ordinal);
+        self.consumer()?.subscriber.set_device(device.transpose()?);
         Ok(())
     }
 
@@ -237,7 +239,10 @@ impl Actor {
         Ok(Fields::default()
             .with("received", stats.received)
             .with("dropped", stats.dropped)
+            .with("gated", consumer.subscriber.waits().on_gpu)
+            .with("incomplete", consumer.subscriber.waits().incomplete)
             .with("mapped", stats.regions_mapped)
+            .with("copies", copies(consumer.subscriber.copies()))
             .with("memory", stats.memory.map_or("none", MemoryKind::name))
             .with("epoch", last.epoch)
             .with("last", last.sequence)
@@ -255,6 +260,12 @@ impl Actor {
     }
 }
 
+/// Such as `upload:3,convert:2`, or `none`.
+fn copies(copies: &cudaipc::Copies) -> String {
+    let counts: Vec<_> = copies.iter().map(|(reason, count)| format!("{reason}:{count}")).collect();
+    if counts.is_empty() { "none".into() } else { counts.join(",") }
+}
+
 fn delivery(with: &Fields, default: Delivery) -> Delivery {
     match with.text("delivery") {
         Some("latest") => Delivery::Latest,
@@ -266,8 +277,5 @@ fn delivery(with: &Fields, default: Delivery) -> Delivery {
 /// Tries to write to a frame, as a careless application would.
 fn overwrite(frame: &Frame) -> Result {
     let Some(bytes) = frame.bytes() else { return gpu::overwrite(frame) };
-    let writable = MprotectFlags::READ | MprotectFlags::WRITE;
-    // SAFETY: the range is one whole mapping, and it stays readable.
-    let by_cpu = unsafe { mprotect(bytes.as_ptr().cast_mut().cast(), bytes.len(), writable) };
-    by_cpu.or_else(|_| gpu::overwrite(frame))
+    system::make_writable(bytes).or_else(|_| gpu::overwrite(frame))
 }

@@ -1,5 +1,6 @@
 //! The arguments of a command, and the figures of a reply.
 
+use std::io::Write;
 use std::str::FromStr;
 
 use crate::Result;
@@ -9,6 +10,21 @@ use crate::Result;
 pub struct Fields(pub(crate) String);
 
 impl Fields {
+    /// The verb and the arguments of a command.
+    pub fn of_command(line: &str) -> (&str, Self) {
+        let (verb, arguments) = line.split_once(' ').unwrap_or((line, ""));
+        (verb, Self(arguments.replace(' ', "\t")))
+    }
+
+    /// Tells the parent the outcome of a command.
+    pub fn reply(outcome: Result<Self>) {
+        let reply = match outcome {
+            Ok(fields) => format!("ok{}\n", fields.0),
+            Err(error) => format!("failed: {}\n", cudaipc::printable(&error.to_string())),
+        };
+        let _ = std::io::stdout().write_all(reply.as_bytes());
+    }
+
     #[must_use]
     pub fn with(self, name: &str, value: impl std::fmt::Display) -> Self {
         Self(format!("{}\t{name}={value}", self.0))

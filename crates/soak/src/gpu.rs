@@ -54,14 +54,19 @@ pub fn memory_in_use() -> Result<u64> {
 
 /// Holds up whatever is queued on `stream` after this.
 pub fn delay(stream: &Stream, time: Duration) -> Result {
-    extern "C" fn sleep(microseconds: usize) {
-        std::thread::sleep(Duration::from_micros(microseconds as u64));
+    run_on(stream, move || std::thread::sleep(time))
+}
+
+/// Has `stream` run `work`, which must make no CUDA call, and wait for it.
+pub fn run_on<F: FnOnce() + Send + 'static>(stream: &Stream, work: F) -> Result {
+    extern "C" fn run<F: FnOnce()>(work: Box<F>) {
+        work();
     }
     let _entered = stream.context().enter()?;
-    // SAFETY: the stream is alive, and the function makes no CUDA call.
+    // SAFETY: the stream is alive, and the driver passes the box on once.
     unsafe {
         call!(cuLaunchHostFunc(
-            stream.as_raw() => Handle, sleep => extern "C" fn(usize), time.as_micros() as usize => usize
+            stream.as_raw() => Handle, run::<F> => extern "C" fn(Box<F>), Box::new(work) => Box<F>
         ))
     }
 }

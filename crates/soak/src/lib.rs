@@ -7,17 +7,25 @@ mod actor;
 mod consumer;
 mod fields;
 mod peer;
+mod pretend;
 mod producer;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(windows, path = "system/windows.rs")]
+mod system;
+#[cfg(unix)]
 mod usage;
 
 use std::time::{Duration, Instant};
 
-pub use actor::serve_if_peer;
+pub use actor::{peer_address, serve_if_peer};
 pub use consumer::Consumer;
 pub use fields::Fields;
 pub use peer::Peer;
+pub use pretend::{pretend_driver, pretend_jetson};
 pub use producer::{Producer, allocator, format};
-pub use usage::{Usage, is_publishing};
+pub use system::{DRIVER, LIBRARY_PATH};
+#[cfg(unix)]
+pub use usage::{Usage, core_threads, is_publishing};
 
 /// Any failure, to be shown to a person.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -7,10 +7,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use cudaipc::Address;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::actor::ADDRESS_VARIABLE;
-use crate::{Fields, LIMIT, Result, Usage, ensure, eventually};
+use crate::{Fields, LIMIT, Result, ensure, eventually, system};
 
 /// Killed when dropped. `actor.rs` has the commands.
 pub struct Peer {
@@ -28,7 +27,7 @@ impl Peer {
 
     /// This program, even if its file has been replaced since it started.
     pub fn program() -> &'static Path {
-        Path::new("/proc/self/exe")
+        system::program()
     }
 
     /// Runs a command that ends up running this program.
@@ -66,21 +65,13 @@ impl Peer {
         self.reply().map_err(|error| format!("{command}: {error}").into())
     }
 
-    pub fn usage(&mut self) -> Result<Usage> {
-        Usage::read(&self.ask("usage")?)
-    }
-
     /// Stops every thread of it, and waits for that.
     pub fn freeze(&self) -> Result {
-        let pid = Pid::from_child(&self.child);
-        kill_process(pid, Signal::STOP)?;
-        let status = waitpid(Some(pid), WaitOptions::UNTRACED)?;
-        ensure!(status.is_some_and(|(_, it)| it.stopped()), "peer {pid:?} died: {status:?}");
-        Ok(())
+        system::freeze(&self.child)
     }
 
     pub fn resume(&self) -> Result {
-        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
+        system::resume(&self.child)
     }
 
     /// Kills it, and fails if it had already died or reported a failure that nobody has read.

@@ -130,8 +130,12 @@ impl Producer {
         assert!(layout.fits(self.format.extents(), region.size()));
         let stamp = Stamp { epoch: self.epoch, sequence: self.sequence };
         let view = View::new(region.start(), &layout);
-        let mut frame =
-            Outgoing::new(self.format.clone(), region, layout, owner).with_timing(stamp.timing());
+        // SAFETY: the caller leaves the region alone for as long as `owner` lives.
+        let frame = unsafe { Outgoing::from_region(self.format.clone(), region, layout, owner) };
+        let mut frame = frame.with_timing(stamp.timing());
+        if self.fixed.is_none() {
+            frame = frame.plentiful();
+        }
         if self.sequence.is_multiple_of(self.write_every) {
             if let Some(stream) = self.stream.as_ref().filter(|_| !self.write_delay.is_zero()) {
                 gpu::delay(stream, self.write_delay)?;

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{Fields, Result};
+use crate::{Fields, Peer, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -17,6 +17,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// This process's.
+    pub fn now() -> Result<Self> {
+        Self::read(&Self::measure()?)
+    }
+
     pub(crate) fn measure() -> Result<Fields> {
         let cpu = clock_gettime(ClockId::ProcessCPUTime);
         let statm = fs::read_to_string("/proc/self/statm")?;
@@ -41,9 +46,20 @@ impl Usage {
     }
 }
 
-/// Whether this process has a publisher's thread, which outlives the publisher while loans are out.
-pub fn is_publishing() -> bool {
+impl Peer {
+    pub fn usage(&mut self) -> Result<Usage> {
+        Usage::read(&self.ask("usage")?)
+    }
+}
+
+/// The names of the threads that the core has started in this process.
+pub fn core_threads() -> Vec<String> {
     let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
-    let mut names = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-    names.any(|name| name.trim() == "cudaipc-publish")
+    let names = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
+    names.filter(|name| name.starts_with("cudaipc-")).map(|name| name.trim().into()).collect()
+}
+
+/// Whether this process has the service thread, which outlives a publisher while loans are out.
+pub fn is_publishing() -> bool {
+    core_threads().iter().any(|name| name == "cudaipc-service")
 }

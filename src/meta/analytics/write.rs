@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use gst::ffi::GST_CLOCK_TIME_NONE;
+
 use super::NAME;
 use super::ffi::{Api, InitParams, Mtd, Oriented, Relations};
-use super::graph::{Detection, Entry, Graph, N_TO_N};
+use super::graph::{Detection, Graph, N_TO_N};
 use crate::meta::LeftBehind;
+use crate::meta::fields::{self, Fields};
 
 /// Enough for any entry and its header, but for the labels of a class.
 const ENTRY_SIZE: usize = 128;
@@ -17,9 +20,9 @@ pub fn graph(
     buffer: &mut gst::BufferRef,
     left_behind: LeftBehind,
 ) -> Option<()> {
-    let size = |entry: &Entry| match entry {
-        Entry::Class(classes) => ENTRY_SIZE + classes.len() * LABEL_SIZE,
-        _ => ENTRY_SIZE,
+    let size = |(_, entry): &(_, Fields)| {
+        ENTRY_SIZE
+            + entry.required::<Vec<Option<&str>>>("labels").map_or(0, |it| it.len()) * LABEL_SIZE
     };
     // Sized once, since the meta grows by copying. These are also the steps by which it grows.
     let mut params = InitParams {
@@ -35,9 +38,14 @@ pub fn graph(
     }
 
     let mut ids = BTreeMap::new();
-    for (id, entry) in &graph.entries {
+    for (id, &(list, entry)) in &graph.entries {
         // SAFETY: the meta is on the buffer, which is borrowed mutably.
-        ids.insert(id, unsafe { add(api, raw, entry) }?);
+        let Some(added) = (unsafe { add(api, raw, list, entry) }) else {
+            // SAFETY: as above, and the meta is not used again.
+            unsafe { gst::ffi::gst_buffer_remove_meta(buffer.as_mut_ptr(), raw.cast()) };
+            return None;
+        };
+        ids.insert(id, added);
     }
     // The two arrived together, and 1.24 asserts that a relation is one that it knows.
     let known = if Oriented::get().is_some() { !0 } else { !N_TO_N };
@@ -53,40 +61,45 @@ pub fn graph(
     Some(())
 }
 
-/// Adds an entry and returns its id.
+/// Adds an entry and returns its id, unless it is invalid.
 ///
 /// # Safety
 ///
 /// `raw` is a relation meta that nothing else is using.
-unsafe fn add(api: &Api, raw: Relations, entry: &Entry) -> Option<u32> {
+unsafe fn add(api: &Api, raw: Relations, list: &str, entry: Fields) -> Option<u32> {
     let mut mtd = Mtd::default();
     // SAFETY: the arrays have the length given, and `mtd` is used only once it has been filled in.
     let added = unsafe {
-        match (entry, Oriented::get()) {
-            (
-                &Entry::Detection(Detection { label, rectangle, rotation, confidence }),
-                Some(api),
-            ) => {
-                let [x, y, w, h] = rectangle;
+        match (list, Oriented::get()) {
+            ("detections", Some(api)) => {
+                let found = Detection::from_plain(entry)?;
+                let [x, y, w, h] = found.rectangle;
                 let add = api.gst_analytics_relation_meta_add_oriented_od_mtd;
-                add(raw, label, x, y, w, h, rotation, confidence, &mut mtd)
+                add(raw, found.label, x, y, w, h, found.rotation, found.confidence, &mut mtd)
             }
-            (Entry::Detection(detection), None) => {
-                let [x, y, w, h] = detection.upright();
+            ("detections", None) => {
+                let found = Detection::from_plain(entry)?;
+                let [x, y, w, h] = found.upright();
                 let add = api.gst_analytics_relation_meta_add_od_mtd;
-                add(raw, detection.label, x, y, w, h, detection.confidence, &mut mtd)
+                add(raw, found.label, x, y, w, h, found.confidence, &mut mtd)
             }
-            (Entry::Class(classes), _) => {
-                let (labels, levels): (Vec<_>, Vec<_>) = classes.iter().copied().unzip();
+            ("classes", _) => {
+                let labels: Vec<Option<&str>> = entry.required("labels")?;
+                let levels = entry
+                    .required("confidences")
+                    .filter(|it: &Vec<f32>| it.len() == labels.len())?;
+                let labels: Vec<_> =
+                    labels.into_iter().map(fields::quark).collect::<Option<_>>()?;
                 let add = api.gst_analytics_relation_meta_add_cls_mtd;
-                add(raw, classes.len(), levels.as_ptr(), labels.as_ptr(), &mut mtd)
+                add(raw, labels.len(), levels.as_ptr(), labels.as_ptr(), &mut mtd)
             }
-            (Entry::Track(track), _) => {
+            _ => {
+                let seen = |name| entry.or(name, GST_CLOCK_TIME_NONE);
                 let add = api.gst_analytics_relation_meta_add_tracking_mtd;
-                let added = add(raw, track.id, track.first_seen, &mut mtd);
+                let added = add(raw, entry.required("track_id")?, seen("first_seen")?, &mut mtd);
                 if added != 0 {
-                    (api.gst_analytics_tracking_mtd_update_last_seen)(&mut mtd, track.last_seen);
-                    if track.lost {
+                    (api.gst_analytics_tracking_mtd_update_last_seen)(&mut mtd, seen("last_seen")?);
+                    if entry.or("lost", false)? {
                         (api.gst_analytics_tracking_mtd_set_lost)(&mut mtd);
                     }
                 }

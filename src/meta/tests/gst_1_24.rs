@@ -49,6 +49,15 @@ fn a_rotated_box_stays_so_from_1_26_and_is_made_upright_before() {
 
 #[test]
 #[ignore = "needs GStreamer 1.24"]
+fn analytics_with_an_invalid_entry_are_named_and_not_attached() {
+    let class = map([("labels", list(["red", "blue"])), ("confidences", list([0.75]))]);
+    let meta = Meta::new("analytics").with("detections", list([detection(0, 0.0)]));
+    let (buffer, left) = received(&[meta.with("classes", list([class]))]);
+    assert_eq!((buffer.iter_meta::<gst::Meta>().count(), left), (1, vec!["analytics".into()]));
+}
+
+#[test]
+#[ignore = "needs GStreamer 1.24"]
 fn the_largest_analytics_meta_crosses() {
     let meta = Meta::new("analytics")
         .with("detections", list((0..2048).map(|id| detection(id, 0.0))))

@@ -100,7 +100,8 @@ fn detections_become_regions_where_there_is_no_analytics_library() {
         .with("detections", list([detection(4, std::f32::consts::FRAC_PI_2)]))
         .with("tracks", list([map([("track_id", 9.into())])]));
     let (mut buffer, mut left) = (picture(), Vec::new());
-    let graph = crate::meta::analytics::Graph::from_plain(&meta).unwrap();
+    let graph =
+        crate::meta::analytics::Graph::from_plain(&meta, &mut |name| panic!("{name}")).unwrap();
     let left_behind = &mut |name: &str| left.push(name.to_owned());
     crate::meta::analytics::apply_as_regions(&graph, buffer.make_mut(), left_behind);
 
@@ -119,4 +120,51 @@ fn sei_user_data_arrives_from_1_22_and_is_named_before() {
     } else {
         assert_eq!(left, ["sei-user-data"]);
     }
+}
+
+#[test]
+fn a_regions_label_is_its_type_and_its_other_fields_join_the_detection_parameter() {
+    let detection = |meta: Meta| {
+        let (buffer, left) = received(&[meta]);
+        assert_eq!(left, [""; 0]);
+        let region = buffer.meta::<gst_video::VideoRegionOfInterestMeta>().unwrap();
+        assert_eq!(region.params().count(), 1);
+        (region.roi_type().to_string(), region.param("detection").unwrap().to_owned())
+    };
+    let region = || boxed("region-of-interest", [1, 2, 3, 4]);
+    let (type_, param) = detection(region().with("label", "car").with("confidence", 0.5));
+    assert_eq!((&*type_, param.get("confidence"), param.n_fields()), ("car", Ok(0.5), 1));
+
+    let params = map([("detection", map([("class_id", 7.into())]))]);
+    let both = region().with("type", "plate").with("label", "AB 12").with("params", params);
+    let (type_, param) = detection(both);
+    assert_eq!((&*type_, param.get("label"), param.get("class_id")), ("plate", Ok("AB 12"), Ok(7)));
+
+    // This one cannot be interned, like any new label once the allowance is used up.
+    let long = "x".repeat(300);
+    let (type_, param) = detection(region().with("type", long.as_str()));
+    assert_eq!((&*type_, param.get("label")), ("", Ok(long)));
+}
+
+#[test]
+fn a_missing_or_unknown_field_is_named() {
+    let left = |meta| received(&[meta]).1;
+    let short = Meta::new("region-of-interest").with("x", 0).with("y", 0).with("w", 8).with("h", 8);
+    assert_eq!(left(short), ["region-of-interest without the field width"]);
+    assert_eq!(left(boxed("crop", [0, 0, 8, 8]).with("angle", 1)), ["crop.angle"]);
+    let scored = Value::Map(boxed("", [0, 0, 8, 8]).with("score", 1).fields);
+    let analytics = Meta::new("analytics").with("detections", list([scored]));
+    assert_eq!(left(analytics), ["analytics.detections.score"]);
+}
+
+#[test]
+fn the_times_of_tracks_are_converted() {
+    let tracks = |first: u64| {
+        let times =
+            [("first_seen", first.into()), ("last_seen", Value::Null), ("track_id", 5.into())];
+        [Meta::new("analytics").with("tracks", list([map(times)]))]
+    };
+    let mut metas = tracks(5);
+    crate::meta::convert_times(&mut metas, |time| Some(time + 100));
+    assert_eq!(metas, tracks(105));
 }

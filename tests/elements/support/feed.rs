@@ -174,10 +174,16 @@ pub fn number(sample: &gst::Sample) -> u32 {
 
 /// Publishes a padded frame at time 0, as a program that is not GStreamer may.
 pub fn publish_padded(socket: &Socket) -> cudaipc::Publisher {
-    use cudaipc::{Allocator, Format, Layout, Outgoing, Plane, Pool, Publisher};
+    let address = socket.to_string().parse().unwrap();
+    let publisher = cudaipc::Publisher::bind(&address, Default::default()).unwrap();
+    publisher.publish(padded(cudaipc::Timing { pts: Some(0), ..Default::default() })).unwrap();
+    publisher
+}
 
-    let publisher =
-        Publisher::bind(&socket.to_string().parse().unwrap(), Default::default()).unwrap();
+/// A frame of [`SMALL`] with padded rows.
+pub fn padded(timing: cudaipc::Timing) -> cudaipc::Outgoing {
+    use cudaipc::{Allocator, Format, Layout, Outgoing, Plane, Pool};
+
     let layout = Layout::new([Plane { offset: 64, stride: 512 }]).unwrap();
     let mut lease = Pool::new(Allocator::host(), layout, 64 + 512 * 48).lease().unwrap();
     for row in lease.bytes_mut().unwrap()[64..].chunks_mut(512) {
@@ -187,7 +193,5 @@ pub fn publish_padded(socket: &Socket) -> cudaipc::Publisher {
         cudaipc::Video { pixel_format: "RGBA".into(), width: 64, height: 48, caps: SMALL.into() };
     let extents = cudaipc::PixelFormat::named("RGBA").unwrap().extents(64, 48);
     let format = Format::described(video, extents).unwrap();
-    let timing = cudaipc::Timing { pts: Some(0), ..Default::default() };
-    publisher.publish(Outgoing::leased(format.into(), lease).with_timing(timing)).unwrap();
-    publisher
+    Outgoing::leased(format.into(), lease).with_timing(timing)
 }

@@ -176,7 +176,7 @@ impl Local {
         meanwhile();
     }
 
-    /// Pauses a source that is reading, and so will sit the pause out with the next frame in hand.
+    /// Pauses a source while its streaming thread is busy, so that it surely takes nothing more.
     #[track_caller]
     pub fn pause_while_reading(&self, feed: &Feed) {
         let (early, pause) = (|| feed.event(mark("early")), || self.reach(gst::State::Paused));

@@ -3,6 +3,7 @@
 mod feed;
 mod local;
 mod memory;
+pub mod native;
 mod remote;
 
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 
-pub use feed::{Feed, SMALL, flowing, mark, number, paint, publish_padded};
+pub use feed::{Feed, SMALL, flowing, mark, number, padded, paint, publish_padded};
 pub use local::Local;
 pub use memory::Memory;
 pub(crate) use memory::on_host_and_gpu;
@@ -124,19 +125,26 @@ impl std::fmt::Display for Socket {
     }
 }
 
-/// A hash of a picture's pixels, without the padding of its rows.
+/// A hash of a picture's [`pixels`].
 pub fn picture_hash(sample: &gst::Sample) -> u64 {
+    let mut hasher = glib::Checksum::new(glib::ChecksumType::Md5).unwrap();
+    hasher.update(&pixels(sample));
+    u64::from_le_bytes(*hasher.digest().first_chunk().unwrap())
+}
+
+/// A picture's planes, without the padding of their rows.
+pub fn pixels(sample: &gst::Sample) -> Vec<u8> {
     use gst_video::prelude::*;
 
     let info = gst_video::VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
     let buffer = sample.buffer().unwrap();
     let frame = gst_video::VideoFrameRef::from_buffer_ref_readable(buffer, &info).unwrap();
     let format = cudaipc::PixelFormat::named(info.format().to_str()).unwrap();
-    let mut hasher = glib::Checksum::new(glib::ChecksumType::Md5).unwrap();
+    let mut pixels = Vec::new();
     for (plane, extent) in format.extents(info.width(), info.height()).iter().enumerate() {
         let rows =
             frame.plane_data(plane as u32).unwrap().chunks(frame.plane_stride()[plane] as usize);
-        rows.take(extent.rows).for_each(|row| hasher.update(&row[..extent.row_bytes]));
+        rows.take(extent.rows).for_each(|row| pixels.extend(&row[..extent.row_bytes]));
     }
-    u64::from_le_bytes(*hasher.digest().first_chunk().unwrap())
+    pixels
 }

@@ -1,9 +1,9 @@
-//! Takes frames straight from a source element's pad.
+//! Takes frames straight from a source element's pad, and keeps each until the next.
 
 use anyhow::{Context, Result};
 use gst::prelude::*;
 
-use super::elements::{self, CUDA_CAPS, Pipeline};
+use super::elements::{self, Pipeline};
 use super::gpu::Gpu;
 use super::tally::Tally;
 use super::{End, Stream};
@@ -14,12 +14,13 @@ pub fn consume(stream: Stream) -> Result<End> {
     let tally = Tally::new(&stream.setup);
 
     let (for_chain, gpu, reads) = (tally.clone(), stream.gpu, stream.setup.read);
-    let caps: gst::Caps = if gpu.is_some() { CUDA_CAPS } else { "video/x-raw" }.parse()?;
+    let caps: gst::Caps = elements::media(&stream).parse()?;
     let template =
         gst::PadTemplate::new("sink", gst::PadDirection::Sink, gst::PadPresence::Always, &caps)?;
     let pad = gst::Pad::builder_from_template(&template)
         .chain_function(move |_, _, buffer| {
             for_chain.note(for_chain.frame(|| if reads { read(&buffer, gpu) } else { Ok(0) }));
+            for_chain.keep(buffer);
             Ok(gst::FlowSuccess::Ok)
         })
         .event_function(|_, _, _| true)

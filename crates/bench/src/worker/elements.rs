@@ -9,6 +9,20 @@ use crate::message::Transport;
 const OUR_PLUGIN: &str = "rscudaipc";
 pub const CUDA_CAPS: &str = "video/x-raw(memory:CUDAMemory)";
 
+/// The caps of a stream, without its format, size and rate.
+pub fn media(stream: &Stream) -> &'static str {
+    match (stream.setup.bytes, stream.gpu) {
+        (Some(_), _) => "application/octet-stream",
+        (None, Some(_)) => CUDA_CAPS,
+        (None, None) => "video/x-raw",
+    }
+}
+
+/// The property that lets our elements take a stream that is no video.
+fn media_property(stream: &Stream) -> &'static str {
+    if stream.setup.bytes.is_some() { "media=any" } else { "" }
+}
+
 /// Loads the plugins ahead of the trials. One that is missing fails the trials that need it.
 pub fn load(has_gpu: bool) {
     let ours = gst::Plugin::load_by_name(OUR_PLUGIN);
@@ -35,20 +49,28 @@ pub fn sink(stream: &Stream) -> Result<gst::Element> {
     let (setup, address) = (&stream.setup, stream.address.display());
     let nvcodec = |mode| ("nvcodec", format!("cudaipcsink address=\"{address}\" ipc-mode={mode}"));
     let (plugin, description) = match setup.transport {
-        Transport::Cudaipc => {
+        Transport::Cudaipc
+        | Transport::CudaipcGated
+        | Transport::Baseline
+        | Transport::RecvAny
+        | Transport::Batches
+        | Transport::Asyncio => {
             let delivery = if setup.fps.is_some() { "latest" } else { "lossless" };
             let options = format!("delivery={delivery} wait-for-subscribers={}", setup.consumers);
-            (OUR_PLUGIN, format!("rscudaipcsink address=\"{address}\" {options}"))
+            let media = media_property(stream);
+            (OUR_PLUGIN, format!("rscudaipcsink address=\"{address}\" {options} {media}"))
         }
         Transport::NvcodecLegacyCopy | Transport::NvcodecLegacyImport => nvcodec("legacy"),
         Transport::NvcodecMmap => nvcodec("mmap"),
         // Room for the whole pool, so that it never copies.
         Transport::Shmsink => {
-            let bytes = (super::producer::HOST_POOL + 1) * setup.size.0 * setup.size.1 * 2;
+            let each = setup.bytes.unwrap_or(setup.size.0 * setup.size.1) * 2;
+            let bytes = (super::producer::HOST_POOL + 1) * each;
             ("shm", format!("shmsink socket-path=\"{address}\" shm-size={bytes}"))
         }
+        Transport::Unixfdsink => ("unixfd", format!("unixfdsink socket-path=\"{address}\"")),
         Transport::None => ("coreelements", "fakesink".into()),
-        Transport::Floor => bail!("the floor has no elements"),
+        Transport::Floor | Transport::FloorGated => bail!("the floor has no elements"),
     };
     make(plugin, &format!("{description} sync=false async=false"))
 }
@@ -58,14 +80,22 @@ pub fn source(stream: &Stream) -> Result<gst::Element> {
     let nvcodec =
         |mode| make("nvcodec", &format!("cudaipcsrc address=\"{address}\" io-mode={mode}"));
     match setup.transport {
-        Transport::Cudaipc => make(
+        Transport::Cudaipc | Transport::Baseline => make(
             OUR_PLUGIN,
-            &format!("rscudaipcsrc address=\"{address}\" busy-poll={}", setup.busy_poll_us),
+            &format!(
+                "rscudaipcsrc address=\"{address}\" busy-poll={} {}",
+                setup.busy_poll_us,
+                media_property(stream)
+            ),
         ),
+        Transport::CudaipcGated => {
+            make(OUR_PLUGIN, &format!("rscudaipcsrc address=\"{address}\" wait-on=gpu"))
+        }
         Transport::NvcodecLegacyCopy => nvcodec("copy"),
         Transport::NvcodecLegacyImport | Transport::NvcodecMmap => nvcodec("import"),
         Transport::Shmsink => make("shm", &format!("shmsrc socket-path=\"{address}\" is-live=1")),
-        Transport::Floor | Transport::None => bail!("this transport has no source element"),
+        Transport::Unixfdsink => make("unixfd", &format!("unixfdsrc socket-path=\"{address}\"")),
+        _ => bail!("this transport has no source element"),
     }
 }
 

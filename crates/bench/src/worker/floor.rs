@@ -1,5 +1,7 @@
 //! The least that a handoff can cost: memory that is mapped once, one message on a blocking socket,
 //! and a word that the GPU writes and the consumer spins on. Nothing is ever given back.
+//!
+//! The gated floor first queues its GPU work behind a word of its own, which it sets after the spin.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -13,7 +15,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 use super::libraries::IpcHandle;
 use super::tally::Tally;
 use super::{End, Stream};
-use crate::message::Work;
+use crate::message::{Transport, Work};
 
 /// Enough that a consumer which is held up does not find its frame overwritten.
 const SLOTS: usize = 32;
@@ -120,22 +122,40 @@ pub fn consume(stream: Stream) -> Result<End> {
         let process = u32::from_ne_bytes(receive(&mut socket)?);
         let page = format!("/proc/{process}/fd/{}", i32::from_ne_bytes(receive(&mut socket)?));
         let word = Word::map(&File::options().read(true).write(true).open(page)?)?;
-        let mut ring = 0;
-        // SAFETY: the pointer is valid for the write, and the driver checks the handle.
-        gpu.enter(|it| unsafe {
-            (it.cuIpcOpenMemHandle_v2)(&mut ring, handle, LAZY_PEER_ACCESS).to("import frames")
+        let (mut ring, mut gate) = (0, 0);
+        // SAFETY: the pointers are valid for the writes, and the driver checks the handle.
+        let own_word = gpu.enter(|it| unsafe {
+            (it.cuMemAllocHost_v2)(&mut gate, 4).to("allocate a gate")?;
+            (it.cuIpcOpenMemHandle_v2)(&mut ring, handle, LAZY_PEER_ACCESS).to("import frames")?;
+            Ok(AtomicU32::from_ptr(gate as *mut u32))
         })?;
+        own_word.store(0, Ordering::Release);
         socket.write_all(&[0])?;
 
         while let Ok(number) = receive(&mut socket).map(u32::from_ne_bytes) {
-            while is_fenced(&stream) && word.get() < number && !tally.is_halted() {
-                std::hint::spin_loop();
-            }
             let frame = slot(ring, number, &stream);
+            let spin = || {
+                while is_fenced(&stream) && word.get() < number {
+                    std::hint::spin_loop();
+                }
+                own_word.store(number, Ordering::Release);
+            };
+            if stream.setup.transport == Transport::FloorGated {
+                // SAFETY: the gate is pinned memory, which the GPU finds at the same address.
+                gpu.enter(|it| unsafe {
+                    (it.cuStreamWaitValue32_v2)(gpu.stream, gate as u64, number, 0).to("gate")
+                })?;
+                tally.frame(|| gpu.read_with(frame, spin))?;
+                continue;
+            }
+            spin();
             tally.frame(|| if stream.setup.read { gpu.read(frame) } else { Ok(number) })?;
         }
-        // SAFETY: the frames were opened above, and every read has ended.
-        gpu.enter(|it| unsafe { (it.cuIpcCloseMemHandle)(ring).to("close frames") })
+        // SAFETY: both were made above, and every read has ended.
+        gpu.enter(|it| unsafe {
+            (it.cuMemFreeHost)(gate).to("free the gate")?;
+            (it.cuIpcCloseMemHandle)(ring).to("close frames")
+        })
     });
     Ok(End { tally, pipeline: None, thread: Some(thread) })
 }

@@ -93,19 +93,34 @@ impl Gpu {
 
     /// Does the producer's work on a frame of `len` bytes.
     pub fn write(&self, frame: u64, len: usize, number: u32, work: Work, on: Handle) -> Result<()> {
-        // SAFETY: the driver checks the addresses and handles, and the kernel takes one u64.
+        // SAFETY: the driver checks the addresses and handles.
         self.enter(|driver| unsafe {
             if let Work::Long(microseconds) = work {
-                let mut nanoseconds = u64::from(microseconds) * 1000;
-                let (delay, arguments) = (self.delay()?, &mut (&raw mut nanoseconds).cast());
-                (driver.cuLaunchKernel)(delay, 1, 1, 1, 1, 1, 1, 0, on, arguments, null_mut())
-                    .to("launch a kernel")?;
+                self.launch_delay(microseconds, 1, on)?;
             }
             (driver.cuMemsetD32Async)(frame, number, len / 4, on).to("fill a frame")?;
             if work == Work::Complete {
                 (driver.cuStreamSynchronize)(on).to("wait for a frame")?;
             }
             Ok(())
+        })
+    }
+
+    /// One step of a process that keeps the GPU busy, much as a model's: twenty kernels of 200 µs on
+    /// every multiprocessor, and a wait for them.
+    pub fn occupy(&self) -> Result<()> {
+        (0..20).try_for_each(|_| self.launch_delay(200, 256, self.stream))?;
+        // SAFETY: the stream is alive.
+        self.enter(|it| unsafe { (it.cuStreamSynchronize)(self.stream).to("wait for the kernels") })
+    }
+
+    fn launch_delay(&self, microseconds: u32, blocks: u32, on: Handle) -> Result<()> {
+        let mut nanoseconds = u64::from(microseconds) * 1000;
+        let (delay, arguments) = (self.delay()?, &mut (&raw mut nanoseconds).cast());
+        // SAFETY: the driver checks the handles, and the kernel takes one u64.
+        self.enter(|it| unsafe {
+            (it.cuLaunchKernel)(delay, blocks, 1, 1, 1, 1, 1, 0, on, arguments, null_mut())
+                .to("launch a kernel")
         })
     }
 
@@ -123,11 +138,17 @@ impl Gpu {
 
     /// Runs a little GPU work, as any real consumer does, and then reads a frame's number.
     pub fn read(&self, frame: u64) -> Result<u32> {
+        self.read_with(frame, || ())
+    }
+
+    /// The same, but `once_queued` is called before the wait for the GPU.
+    pub fn read_with(&self, frame: u64, once_queued: impl FnOnce()) -> Result<u32> {
         let landing = self.landing.lock().expect("no holder panics");
         // SAFETY: the driver checks the addresses, and the word is read after its copy has ended.
         self.enter(|driver| unsafe {
             (driver.cuMemsetD32Async)(self.scratch, 0, SCRATCH_WORDS, self.stream).to("work")?;
             (driver.cuMemcpyDtoHAsync_v2)(*landing, frame, 4, self.stream).to("read a frame")?;
+            once_queued();
             (driver.cuStreamSynchronize)(self.stream).to("wait for a read")?;
             Ok((*landing as *const u32).read_volatile())
         })

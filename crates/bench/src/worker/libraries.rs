@@ -56,6 +56,8 @@ library! {
     fn cuCtxPopCurrent_v2(*mut Handle) -> Status;
     fn cuStreamCreate(*mut Handle, c_uint) -> Status;
     fn cuStreamSynchronize(Handle) -> Status;
+    fn cuStreamWaitValue32_v2(Handle, u64, u32, c_uint) -> Status;
+    fn cuMemFreeHost(usize) -> Status;
     fn cuStreamWriteValue32_v2(Handle, u64, u32, c_uint) -> Status;
     fn cuMemGetInfo_v2(*mut usize, *mut usize) -> Status;
     fn cuMemAlloc_v2(*mut u64, usize) -> Status;

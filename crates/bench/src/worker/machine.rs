@@ -15,6 +15,7 @@ pub fn describe(gpu: Result<&Gpu>) -> Machine {
         cpu: cpu.map_or(std::env::consts::ARCH, |(_, name)| name).into(),
         cores: std::thread::available_parallelism().map_or(0, usize::from),
         kernel: read("/proc/sys/kernel/osrelease").trim().into(),
+        has_unixfdsink: gst::ElementFactory::find("unixfdsink").is_some(),
         ..Machine::default()
     };
     match gpu.and_then(|_| Ok(Device::with_ordinal(0)?.model()?)) {

@@ -9,6 +9,7 @@ mod heap;
 mod libraries;
 mod machine;
 mod producer;
+mod recv_any;
 mod tally;
 
 use std::io::{BufRead, Write};
@@ -27,7 +28,7 @@ use tally::Tally;
 
 /// Marks an answer, since libraries may print too.
 pub const ANSWER: &str = "answer: ";
-/// Streams start one after another, as cameras do.
+/// Streams on a GPU start one after another, as cameras do.
 const STREAM_SPACING: Duration = Duration::from_millis(10);
 
 /// This process's end of one stream.
@@ -76,16 +77,30 @@ impl Worker {
             }
             Request::Produce(setup, directory) => {
                 let start = match setup.transport {
-                    Transport::Floor => floor::produce,
+                    transport if transport.is_floor() => floor::produce,
                     _ if setup.clip.is_some() => producer::decode,
                     _ => producer::produce,
                 };
                 json!(self.open(&setup, &directory, start)?)
             }
+            Request::Consume(setup, directory) if setup.transport == Transport::RecvAny => {
+                self.ends = recv_any::consume(&setup, &directory)?;
+                Value::Null
+            }
             Request::Consume(setup, directory) => {
-                let is_floor = setup.transport == Transport::Floor;
+                let is_floor = setup.transport.is_floor();
                 let start = if is_floor { floor::consume } else { consumer::consume };
                 json!(self.open(&setup, &directory, start)?)
+            }
+            Request::Occupy(setup) => {
+                let (gpu, tally) = (self.gpu.context("there is no GPU")?, Tally::new(&setup));
+                let thread = tally.spawn(|tally| {
+                    while !tally.is_halted() {
+                        tally.frame(|| gpu.occupy().map(|()| 0))?;
+                    }
+                    Ok(())
+                });
+                json!(self.ends.push(End { tally, pipeline: None, thread: Some(thread) }))
             }
             Request::AwaitFrames(count, limit) => {
                 json!(self.wait(limit, |end| end.tally.frames() >= count)?)
@@ -123,7 +138,7 @@ impl Worker {
     ) -> Result<()> {
         let gpu = setup.on_gpu.then(|| self.gpu.context("this worker has no GPU")).transpose()?;
         for index in 0..setup.streams {
-            if index > 0 {
+            if index > 0 && setup.on_gpu {
                 std::thread::sleep(STREAM_SPACING);
             }
             let address = crate::message::address(directory, index);

@@ -43,10 +43,10 @@ pub fn produce(stream: Stream) -> Result<End> {
 
 /// Starts the stream, and gives the pool that the sink asks for.
 fn negotiate(pad: &gst::Pad, stream: &Stream) -> Result<gst::BufferPool> {
-    let media = if stream.gpu.is_some() { CUDA_CAPS } else { "video/x-raw" };
     let ((width, height), fps) = (stream.setup.size, stream.setup.fps.unwrap_or(0));
-    let caps: gst::Caps =
-        format!("{media},format=NV12,width={width},height={height},framerate={fps}/1").parse()?;
+    let picture = format!(",format=NV12,width={width},height={height},framerate={fps}/1");
+    let picture = if stream.setup.bytes.is_none() { &picture } else { "" };
+    let caps: gst::Caps = format!("{}{picture}", elements::media(stream)).parse()?;
     pad.push_event(gst::event::StreamStart::new("bench"));
     pad.push_event(gst::event::Caps::new(&caps));
     pad.push_event(gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new()));
@@ -56,14 +56,17 @@ fn negotiate(pad: &gst::Pad, stream: &Stream) -> Result<gst::BufferPool> {
     let (pool, size, fewest, most) = match query.allocation_pools().next() {
         Some((Some(pool), size, fewest, most)) => (pool, size, fewest, most),
         _ => {
-            let (allocator, params) = query.allocation_params().next().context(
+            // For buffers that are no video, our sink proposes nothing.
+            let plain = stream.setup.bytes.map(|_| Default::default());
+            let (allocator, params) = query.allocation_params().next().or(plain).context(
                 "the sink proposes neither a pool nor an allocator, or it refused the caps",
             )?;
             let pool = gst::BufferPool::new();
             let config = pool.config();
             config.set_allocator(allocator.as_ref(), Some(&params));
             pool.set_config(config)?;
-            (pool, gst_video::VideoInfo::from_caps(&caps)?.size() as u32, 0, HOST_POOL)
+            let frame = || gst_video::VideoInfo::from_caps(&caps).map(|it| it.size() as u32);
+            (pool, stream.setup.bytes.map_or_else(frame, Ok)?, 0, HOST_POOL)
         }
     };
     let mut config = pool.config();

@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::Stream;
-use crate::message::{Setup, Stamp};
+use crate::message::{Publishers, Setup, Stamp};
 
 pub struct Tally {
     frames: AtomicU64,
     /// `None` where frames are only counted.
     stamps: Option<Mutex<Vec<Stamp>>>,
+    /// The newest buffer, at a consumer.
+    kept: Mutex<Option<gst::Buffer>>,
     failure: OnceLock<String>,
     is_halted: AtomicBool,
 }
@@ -24,6 +26,7 @@ impl Tally {
         Arc::new(Self {
             frames: 0.into(),
             stamps: is_timed.then(|| Mutex::new(Vec::with_capacity(4096))),
+            kept: Mutex::new(None),
             failure: OnceLock::new(),
             is_halted: false.into(),
         })
@@ -43,6 +46,12 @@ impl Tally {
         Ok(())
     }
 
+    /// Keeps a buffer in place of the last, as most sinks do, until halted.
+    pub fn keep(&self, buffer: gst::Buffer) {
+        let mut kept = self.kept.lock().expect("no holder panics");
+        *kept = (!self.is_halted()).then_some(buffer);
+    }
+
     /// Makes frames, numbered from 1, at the stream's pace until halted. The streams of a trial are
     /// spread evenly over a frame's period, as unrelated cameras are.
     pub fn pace(&self, stream: &Stream, mut make: impl FnMut(u32) -> Result<()>) -> Result<()> {
@@ -51,9 +60,16 @@ impl Tally {
         for number in (1..).take_while(|_| !self.is_halted()) {
             if let Some(period) = period {
                 let into_period = (cudaipc::now() - phase).as_nanos() % period.as_nanos();
-                std::thread::sleep(period - Duration::from_nanos(into_period as u64));
+                // Or else the frames could keep step with a busy process's time slices.
+                let jitter = period / 4 * (number * 37 % 64) / 64;
+                let jitter =
+                    if stream.setup.neighbours.count > 0 { jitter } else { Duration::ZERO };
+                std::thread::sleep(period + jitter - Duration::from_nanos(into_period as u64));
             }
             make(number)?;
+            if stream.setup.publishers == Publishers::Silent {
+                break;
+            }
         }
         Ok(())
     }
@@ -88,6 +104,7 @@ impl Tally {
 
     pub fn halt(&self) {
         self.is_halted.store(true, Relaxed);
+        self.kept.lock().expect("no holder panics").take();
     }
 
     pub fn is_halted(&self) -> bool {

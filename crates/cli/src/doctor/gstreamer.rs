@@ -9,13 +9,38 @@ use super::{Finding, Verdict, process};
 
 const PLUGIN: &str = "rscudaipc";
 
+/// What to do when GStreamer's tools, its CUDA elements or the plugin are missing.
+pub struct Remedies {
+    pub tools: &'static str,
+    cuda: &'static str,
+    pub plugin: &'static str,
+}
+
+pub const REMEDIES: Remedies = if cfg!(windows) {
+    Remedies {
+        tools: "install GStreamer and put its bin folder on PATH",
+        cuda: "choose the complete setup in its installer",
+        plugin: "put the folder of gstrscudaipc.dll on GST_PLUGIN_PATH",
+    }
+} else {
+    Remedies {
+        tools: "install gstreamer1.0-tools",
+        cuda: "install gstreamer1.0-plugins-bad, and remove ~/.cache/gstreamer-1.0 if that is \
+               older than the driver",
+        plugin: "run `make install`, or put the directory of libgstrscudaipc.so on GST_PLUGIN_PATH",
+    }
+};
+
 pub(super) fn findings(has_gpu: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     match examine(has_gpu, &mut findings) {
         Ok(()) => {}
         Err(error) if error.kind() == io::ErrorKind::NotFound => findings.push(Verdict::Note.on(
             "GStreamer",
-            "there is no gst-inspect-1.0; install gstreamer1.0-tools, unless you use only Python or C",
+            format!(
+                "there is no gst-inspect-1.0; {}, unless you use only Python or C",
+                REMEDIES.tools
+            ),
         )),
         Err(error) => {
             findings.push(Verdict::Problem.on("GStreamer", format!("gst-inspect-1.0: {error}")));
@@ -35,11 +60,10 @@ fn examine(has_gpu: bool, findings: &mut Vec<Finding>) -> io::Result<()> {
         Verdict::Ok.on("GStreamer", version)
     });
     if has_gpu && inspect("cudaupload")?.is_none() {
-        findings.push(Verdict::Note.on(
-            "nvcodec",
-            "GStreamer has no CUDA elements; install gstreamer1.0-plugins-bad, and remove \
-             ~/.cache/gstreamer-1.0 if that is older than the driver",
-        ));
+        findings.push(
+            Verdict::Note
+                .on("nvcodec", format!("GStreamer has no CUDA elements; {}", REMEDIES.cuda)),
+        );
     }
 
     findings.push(match inspect(PLUGIN)? {
@@ -47,11 +71,8 @@ fn examine(has_gpu: bool, findings: &mut Vec<Finding>) -> io::Result<()> {
             let (version, file) = (value(&plugin, "Version"), value(&plugin, "Filename"));
             Verdict::Ok.on("plugin", format!("{version} at {file}"))
         }
-        None => Verdict::Problem.on(
-            "plugin",
-            "GStreamer does not find it; run `make install`, or put the directory of \
-             libgstrscudaipc.so on GST_PLUGIN_PATH",
-        ),
+        None => Verdict::Problem
+            .on("plugin", format!("GStreamer does not find it; {}", REMEDIES.plugin)),
     });
     for name in ["cudaipcsink", "cudaipcsrc"] {
         findings.extend(inspect(name)?.map(|element| {
@@ -66,11 +87,11 @@ fn examine(has_gpu: bool, findings: &mut Vec<Finding>) -> io::Result<()> {
 }
 
 /// What `gst-inspect-1.0` prints, if it succeeds.
-fn inspect(argument: &str) -> io::Result<Option<String>> {
-    let mut command = Command::new("gst-inspect-1.0");
+pub fn inspect(argument: &str) -> io::Result<Option<String>> {
+    let mut command = Command::new(format!("gst-inspect-1.0{}", std::env::consts::EXE_SUFFIX));
     command.arg(argument).env("LC_ALL", "C").env("GST_INSPECT_NO_COLORS", "1");
     command.env_remove("GST_DEBUG");
-    let ending = process::run([command])?;
+    let ending = process::run([command], str::to_owned)?;
     Ok(ending.status.success().then_some(ending.output))
 }
 

@@ -1,8 +1,10 @@
 //! `doctor`: what works on this machine, and what to do about the rest.
 
-mod gstreamer;
+pub mod gstreamer;
+mod jetson;
 mod process;
 pub mod trial;
+mod windows;
 
 use clap::Args;
 use cudaipc::MemoryKind;
@@ -51,11 +53,16 @@ pub fn run(options: &Options, json: bool) -> Result<Status, Failure> {
             gpu.or(Some(first))
         }
         Err(error) => {
-            findings.push(Verdict::Note.on("driver", error));
+            findings.push(Verdict::Note.on("driver", Failure::from(error).error));
             None
         }
     };
-    findings.extend(memory(gpu)?);
+    let (best, tried) = memory(gpu)?;
+    findings.extend(tried);
+    findings.extend(jetson::findings(gpu, best)?);
+    if cfg!(windows) {
+        findings.extend(windows::findings(gpu, best)?);
+    }
     findings.extend(gstreamer::findings(gpu.is_some()));
 
     let problems = findings.iter().filter(|finding| finding.verdict == Verdict::Problem).count();
@@ -85,13 +92,14 @@ fn gpus() -> cudaipc::Result<(Device, Vec<Finding>)> {
     Ok((Device::with_ordinal(0)?, findings))
 }
 
-fn memory(gpu: Option<Device>) -> Result<Vec<Finding>, Failure> {
+/// The best kind of memory for frames on the GPU, with a finding for each kind.
+fn memory(gpu: Option<Device>) -> Result<(MemoryKind, Vec<Finding>), Failure> {
     let mut findings = Vec::new();
     let mut best = None;
     for kind in MemoryKind::ALL {
         let (verdict, detail) = match gpu {
             None if kind.is_on_gpu() => (Verdict::Note, "needs a GPU".into()),
-            _ => trial::between_two_processes(kind, gpu.map_or(0, |gpu| gpu.ordinal()))?,
+            _ => trial::between_two_processes(kind, gpu.map_or(0, |gpu| gpu.ordinal()), None)?,
         };
         best = best.or((verdict == Verdict::Ok && kind.is_on_gpu()).then_some(kind));
         findings.push(verdict.on(&format!("{kind} memory"), detail));
@@ -103,5 +111,5 @@ fn memory(gpu: Option<Device>) -> Result<Vec<Finding>, Failure> {
             format!("no memory of {gpu} can be shared, so each frame is copied through the host"),
         ),
     }));
-    Ok(findings)
+    Ok((best.unwrap_or(MemoryKind::Host), findings))
 }

@@ -43,12 +43,17 @@ impl Drop for Running {
 }
 
 /// Runs programs side by side. Gives the ending of the first to fail, or else of the last to end.
-pub fn run<const N: usize>(commands: [Command; N]) -> io::Result<Ending> {
+/// The output of each goes through `filter` as it ends.
+pub fn run<const N: usize>(
+    commands: [Command; N],
+    filter: fn(&str) -> String,
+) -> io::Result<Ending> {
     let start = Instant::now();
     let mut running = commands.into_iter().map(Running::start).collect::<io::Result<Vec<_>>>()?;
     while start.elapsed() < TIME_LIMIT {
         for index in 0..running.len() {
-            if let Some(ending) = running[index].ending()? {
+            if let Some(mut ending) = running[index].ending()? {
+                ending.output = filter(&ending.output);
                 running.remove(index);
                 if running.is_empty() || !ending.status.success() {
                     return Ok(ending);

@@ -1,24 +1,24 @@
-//! `snapshot`: the newest frame as a PNG file.
+//! `snapshot`: the newest frame as a PNG or JPEG picture.
 
-mod colorimetry;
-mod picture;
+mod destination;
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use cudaipc::{Address, Delivery, Frame, Subscriber, SubscriberOptions, Trust, printable};
+use cudaipc_convert::{Call, Converter, Device, Order, Source};
 use serde_json::json;
 
 use crate::failure::{Failure, Status};
-use crate::{print, print_json, seconds};
+use crate::{print, print_json, seconds, span};
+use destination::Destination;
 
 #[derive(Args)]
 pub struct Options {
     /// The publisher's socket: a path, or @name
     address: Address,
-    /// The PNG file to write
+    /// The file to write, ending in .png, .jpg or .jpeg; or - for a PNG on standard output
     file: PathBuf,
     /// How long to wait for a frame
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
@@ -29,31 +29,38 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, json: bool) -> Result<Status, Failure> {
+    let destination = Destination::of(&options.file, json)?;
     let address = &options.address;
     let frame = newest(options).map_err(Failure::at(address))?.ok_or_else(|| {
         Failure::new(Status::NoPublisher, format!("the stream at {address} has ended"))
     })?;
-    let (format, sequence, planes) = (frame.format().clone(), frame.sequence(), frame.to_vec()?);
+    let (format, sequence) = (frame.format().clone(), frame.sequence());
+    let age = cudaipc::now().saturating_sub(frame.published());
+    let name = format.as_video().map(|video| &video.pixel_format);
+    let name = name.filter(|name| cudaipc_convert::can_read(name)).ok_or_else(|| {
+        let remedy = "publish pictures in a common format, such as NV12 or RGBA";
+        Failure::new(Status::Unsupported, format!("cannot draw {format}; {remedy}"))
+    })?;
+    let mut to_rgb = cudaipc_convert::Options::default();
+    (to_rgb.layout, to_rgb.device) = (Order::Hwc, Device::Cpu);
+    let sources = [Some(Source::from_frame(&frame))];
+    let rgb = Converter::new(to_rgb)?.convert(&sources, Call::default())?;
     drop(frame);
 
-    let (video, rgb) = format
-        .as_video()
-        .and_then(|video| Some((video, picture::to_rgb(video, &planes)?)))
-        .ok_or_else(|| {
-            let remedy = "publish pictures in a common format, such as NV12 or RGBA";
-            Failure::new(Status::Unsupported, format!("cannot draw {format}; {remedy}"))
-        })?;
-    let png = encode(&rgb, video.width, video.height).map_err(Failure::cannot("make a PNG"))?;
-    let file = printable(&options.file.to_string_lossy());
-    fs::write(&options.file, png).map_err(Failure::cannot(format!("write {file}")))?;
+    let [_, height, width, _] = rgb.shape().map(|len| len as u32);
+    destination.write(rgb.bytes().expect("it is made on the CPU"), width, height)?;
 
-    let (name, width, height) = (&video.pixel_format, video.width, video.height);
+    let file = printable(&options.file.to_string_lossy());
     if json {
         print_json(&json!({
             "file": file, "sequence": sequence, "pixel_format": name, "width": width, "height": height,
+            "age_seconds": age.as_secs_f64(),
         }))?;
-    } else {
-        print(&format!("Saved frame {sequence} ({width}x{height} {name}) as {file}\n"))?;
+    } else if !matches!(destination, Destination::Stdout) {
+        let age = span(age.as_secs_f64());
+        print(&format!(
+            "Saved frame {sequence} ({width}x{height} {name}) as {file}; it is {age} old\n"
+        ))?;
     }
     Ok(Status::Success)
 }
@@ -69,14 +76,4 @@ fn newest(options: &Options) -> cudaipc::Result<Option<Frame>> {
         ..SubscriberOptions::default()
     };
     Subscriber::new(&options.address, settings)?.next_frame(Some(options.timeout))
-}
-
-fn encode(rgb: &[u8], width: u32, height: u32) -> Result<Vec<u8>, png::EncodingError> {
-    let mut bytes = Vec::new();
-    let mut encoder = png::Encoder::new(&mut bytes, width, height);
-    encoder.set_color(png::ColorType::Rgb);
-    let mut writer = encoder.write_header()?;
-    writer.write_image_data(rgb)?;
-    writer.finish()?;
-    Ok(bytes)
 }

@@ -3,34 +3,38 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use cudaipc::{Address, MemoryKind, PeerStats, PublisherStats};
-use serde::Serialize;
+use cudaipc::{Address, MemoryKind, PeerStats, PublisherStatus, StreamState};
+use serde::{Serialize, Serializer};
 
+use super::places::Answer;
 use crate::failure::Failure;
-
-pub struct Sample {
-    pub stats: PublisherStats,
-    pub at: Instant,
-}
 
 #[derive(Serialize)]
 pub struct Report {
-    pub address: String,
+    #[serde(serialize_with = "as_text")]
+    pub address: Address,
     #[serde(flatten)]
     outcome: Outcome,
+}
+
+fn as_text<S: Serializer>(address: &Address, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(address)
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Outcome {
-    Figures(Figures),
+    Statistics(Box<Statistics>),
     Failure(Failure),
 }
 
 #[derive(Serialize)]
-pub struct Figures {
+pub struct Statistics {
     #[serde(skip)]
     at: Instant,
+    pub state: &'static str,
+    pub state_detail: String,
+    pub frame_age_seconds: Option<f64>,
     pub format: Option<String>,
     pub ipc_mode: Option<&'static str>,
     pub delivery: String,
@@ -43,6 +47,7 @@ pub struct Figures {
     pub regions: u64,
     pub region_bytes: u64,
     pub subscribers: Vec<Subscriber>,
+    pub former_subscribers: Vec<Subscriber>,
 }
 
 #[derive(Serialize)]
@@ -57,42 +62,53 @@ pub struct Subscriber {
     pub dropped_events: u64,
     pub held: u32,
     pub window: u32,
+    pub holds_up: bool,
     pub latency_seconds: Option<f64>,
 }
 
 impl Report {
-    pub fn new(address: &Address, sample: Result<Sample, Failure>, earlier: Option<&Self>) -> Self {
-        let outcome = match sample {
-            Ok(sample) => Outcome::Figures(Figures::new(sample, earlier.and_then(Self::figures))),
-            Err(failure) => Outcome::Failure(failure),
+    /// The rate is that since the `earlier` report of the same address, if there is one.
+    pub fn new((address, status): Answer, earlier: &[Self]) -> Self {
+        let earlier = earlier.iter().find(|it| it.address == address).and_then(Self::statistics);
+        let outcome = match status {
+            Ok(status) => {
+                Outcome::Statistics(Box::new(Statistics::new(status, Instant::now(), earlier)))
+            }
+            Err(error) => Outcome::Failure(Failure::at(&address)(error)),
         };
-        Self { address: address.to_string(), outcome }
+        Self { address, outcome }
     }
 
-    pub fn figures(&self) -> Option<&Figures> {
+    pub fn statistics(&self) -> Option<&Statistics> {
         match &self.outcome {
-            Outcome::Figures(figures) => Some(figures),
+            Outcome::Statistics(statistics) => Some(statistics),
             Outcome::Failure(_) => None,
         }
     }
 
     pub fn failure(&self) -> Option<&Failure> {
         match &self.outcome {
-            Outcome::Figures(_) => None,
+            Outcome::Statistics(_) => None,
             Outcome::Failure(failure) => Some(failure),
         }
     }
 }
 
-impl Figures {
-    fn new(Sample { stats, at }: Sample, earlier: Option<&Self>) -> Self {
+impl Statistics {
+    fn new(status: PublisherStatus, at: Instant, earlier: Option<&Self>) -> Self {
+        let own_rate = status.frames_per_second();
+        let PublisherStatus { stats, former_subscribers, state, frame_age, .. } = status;
+        let subscriber = |stats| Subscriber::new(stats, &state);
         // A count that has fallen is a new publisher's.
         let rate = |earlier: &Self| {
             Some(stats.sent.checked_sub(earlier.sent)? as f64 / (at - earlier.at).as_secs_f64())
         };
         Self {
             at,
-            frames_per_second: earlier.and_then(rate),
+            frames_per_second: earlier.and_then(rate).or(own_rate),
+            state: state.name(),
+            state_detail: state.to_string(),
+            frame_age_seconds: frame_age.map(|age| age.as_secs_f64()),
             format: Some(stats.format).filter(|format| !format.is_empty()),
             ipc_mode: stats.memory.map(MemoryKind::name),
             delivery: stats.delivery.to_string(),
@@ -103,14 +119,16 @@ impl Figures {
             copy_reasons: stats.copies.iter().map(|(why, count)| (why.into(), count)).collect(),
             regions: stats.regions,
             region_bytes: stats.region_bytes,
-            subscribers: stats.subscribers.into_iter().map(Subscriber::from).collect(),
+            subscribers: stats.subscribers.into_iter().map(subscriber).collect(),
+            former_subscribers: former_subscribers.into_iter().map(subscriber).collect(),
         }
     }
 }
 
-impl From<PeerStats> for Subscriber {
-    fn from(stats: PeerStats) -> Self {
+impl Subscriber {
+    fn new(stats: PeerStats, state: &StreamState) -> Self {
         Self {
+            holds_up: matches!(state, StreamState::HeldUp(peers) if peers.contains(&stats.peer)),
             id: stats.peer.id,
             name: stats.peer.name,
             pid: Some(stats.peer.pid).filter(|pid| *pid != 0),
@@ -136,8 +154,9 @@ mod tests {
     fn the_rate_is_the_new_frames_over_the_time_and_unknown_after_a_restart() {
         let start = Instant::now();
         let look = |sent, seconds, earlier| {
-            let stats = PublisherStats { sent, ..PublisherStats::default() };
-            Figures::new(Sample { stats, at: start + Duration::from_secs(seconds) }, earlier)
+            let mut status = PublisherStatus::default();
+            status.stats.sent = sent;
+            Statistics::new(status, start + Duration::from_secs(seconds), earlier)
         };
         let first = look(100, 0, None);
         assert_eq!(first.frames_per_second, None);

@@ -43,8 +43,14 @@ fn a_kind_that_the_driver_lacks_is_explained_and_the_next_is_the_best() {
     let report = json(&mut doctor("cuMemCreate=801"), 0);
     let mmap = finding(&report, "mmap memory");
     assert!(mmap.starts_with("note") && mmap.contains("cuMemCreate"), "{mmap}");
-    assert!(finding(&report, "pinned memory").starts_with("ok"));
-    assert!(finding(&report, "GPU frames").starts_with("ok: legacy"));
+    assert!(finding(&report, "legacy memory").starts_with("ok"));
+    assert!(finding(&report, "GPU frames").starts_with("ok: pinned"));
+}
+
+#[test]
+fn frames_that_only_cross_as_downloads_do_not_count_for_their_kind() {
+    let legacy = finding(&json(&mut doctor("cuIpcOpenMemHandle=801"), 0), "legacy memory");
+    assert!(legacy.starts_with("note") && legacy.contains("cuIpcOpenMemHandle"), "{legacy}");
 }
 
 #[test]
@@ -68,4 +74,35 @@ fn a_gstreamer_that_does_not_find_the_plugin_is_a_problem() {
     let report = json(&mut command, 1);
     assert!(finding(&report, "GStreamer").starts_with("ok: 1."));
     assert!(finding(&report, "plugin").contains("make install"));
+}
+
+#[test]
+fn on_a_jetson_surface_arrays_of_both_layouts_are_tried_from_end_to_end() {
+    let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("doctor-jetson");
+    let build = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/pretend-jetson/build.sh");
+    ended(Command::new(build).arg(&out), 0);
+    let nano = "cuMemCreate=801,cuIpcGetMemHandle=801,cuMemHostRegister=801";
+    for (release, board, failing, status, verdict, words) in [
+        (
+            "7",
+            "orin",
+            "",
+            0,
+            "ok",
+            "in mmap memory from and to surface arrays that were mapped through EGL",
+        ),
+        ("8", "thor", "", 0, "ok", "mapped directly"),
+        ("7", "orin", nano, 1, "ok", "in host memory"),
+        ("7", "no-egl", "", 1, "problem", "unset DISPLAY"),
+    ] {
+        let path = std::env::join_paths([&out.join(release), &*PRETEND_DRIVER]).unwrap();
+        let mut command = doctor(failing);
+        command.env("LD_LIBRARY_PATH", path).env("PRETEND_JETSON", board);
+        let report = json(command.env("PRETEND_CUDA_INTEGRATED", "1"), status);
+        for found in ["pitch-linear", "block-linear"].map(|check| finding(&report, check)) {
+            assert!(found.starts_with(verdict) && found.contains(words), "{found}");
+        }
+    }
+    let report = json(doctor("").env("PRETEND_CUDA_INTEGRATED", "1"), 0);
+    assert!(finding(&report, "surface arrays").starts_with("note: none can be made"));
 }

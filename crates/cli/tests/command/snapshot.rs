@@ -15,8 +15,11 @@ fn bars(rgb: &[u8]) -> Vec<u8> {
 
 fn snapshot(stage: &Stage) -> Vec<u8> {
     ended(stage.command("snapshot").arg(stage.path("out.png")), 0);
-    let file = Cursor::new(fs::read(stage.path("out.png")).unwrap());
-    let mut reader = png::Decoder::new(file).read_info().unwrap();
+    decode_png(&fs::read(stage.path("out.png")).unwrap())
+}
+
+fn decode_png(file: &[u8]) -> Vec<u8> {
+    let mut reader = png::Decoder::new(Cursor::new(file)).read_info().unwrap();
     let mut rgb = vec![0; reader.output_buffer_size().unwrap()];
     reader.next_frame(&mut rgb).unwrap();
     rgb
@@ -102,4 +105,42 @@ fn no_frame_a_tensor_and_an_unwritable_file_each_have_their_status() {
     stage.publish(Format::video("GRAY8", 1, 1).unwrap(), &[1]);
     let (_, stderr) = ended(stage.command("snapshot").arg(stage.path("absent/out.png")), 1);
     assert!(stderr.contains("cannot write"), "{stderr}");
+}
+
+#[test]
+fn the_name_chooses_between_png_jpeg_and_standard_output() {
+    let stage = Stage::new();
+    let pixels = [200, 100, 50].repeat(16 * 16);
+    stage.publish(Format::video("RGB", 16, 16).unwrap(), &pixels);
+    let snapshot = |name: &str| {
+        let mut command = stage.command("snapshot");
+        command.arg(name).current_dir(stage.path(""));
+        command
+    };
+
+    for name in ["s.jpg", "S.JPEG"] {
+        ended(&mut snapshot(name), 0);
+        let decode = format!(
+            "100 gst-launch-1.0 filesrc location={name} ! jpegdec ! videoconvert ! \
+             video/x-raw,format=RGB ! filesink location=rgb"
+        );
+        ended(Command::new("timeout").args(decode.split(' ')).current_dir(stage.path("")), 0);
+        let decoded = fs::read(stage.path("rgb")).unwrap();
+        assert_eq!(decoded.len(), pixels.len());
+        assert!(decoded.iter().zip(&pixels).all(|(a, b)| a.abs_diff(*b) <= 4), "{decoded:?}");
+    }
+    for name in ["S.PNG", "bare"] {
+        ended(&mut snapshot(name), 0);
+        assert_eq!(decode_png(&fs::read(stage.path(name)).unwrap()), pixels);
+    }
+
+    let piped = snapshot("-").output().unwrap();
+    assert!(piped.status.success() && !stage.path("-").exists());
+    assert_eq!(piped.stdout, fs::read(stage.path("bare")).unwrap());
+
+    let (_, stderr) = ended(snapshot("-").arg("--json"), 2);
+    assert!(stderr.contains("name a file"), "{stderr}");
+    let (_, stderr) = ended(&mut snapshot("s.webp"), 2);
+    assert!(stderr.contains(".webp") && stderr.contains(".png, .jpg"), "{stderr}");
+    assert!(!stage.path("s.webp").exists());
 }

@@ -6,12 +6,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use cudarc::driver::sys::CUstream_flags;
 
-use super::Device;
-use super::driver::{Driver, DriverError, Handle};
+use super::driver::{Driver, DriverError, Handle, try_twice};
+use super::{Device, Stream, progress};
 use crate::Result;
-use crate::janitor::Deferred;
+use crate::background::{Deferred, Queue};
+use crate::os::PerProcess;
+use crate::retry::{Backoff, RETRY};
+use crate::sync::Mutex;
 
 /// A CUDA context, kept alive for as long as anything of ours uses it.
 #[derive(Clone)]
@@ -24,6 +27,10 @@ struct Inner {
     pitch_alignment: usize,
     /// Events to use again, since making one costs more than recording it.
     spare_events: Mutex<Vec<Handle>>,
+    /// A non-blocking stream of our own, or 0 until one is needed.
+    own_stream: Mutex<Handle>,
+    /// For whatever may wait for this context, so that it holds up no other.
+    cleanup_queue: Queue,
     /// Dropping the owner may destroy the context, which waits for the GPU.
     _owner: Deferred<Box<dyn Any + Send + Sync>>,
 }
@@ -32,8 +39,8 @@ impl Context {
     /// The primary context of a GPU, which the CUDA runtime, PyTorch and DeepStream use. Like the
     /// runtime, we keep it for the life of the process.
     pub fn primary(device: Device) -> Result<Self> {
-        static RETAINED: Mutex<Vec<Context>> = Mutex::new(Vec::new());
-        let mut retained = RETAINED.lock();
+        static RETAINED: PerProcess<Mutex<Vec<Context>>> = PerProcess::new(Mutex::default);
+        let mut retained = RETAINED.get().lock();
         if let Some(context) = retained.iter().find(|context| context.device() == device) {
             return Ok(context.clone());
         }
@@ -60,14 +67,26 @@ impl Context {
             unsafe { driver.cuCtxGetDevice(&mut ordinal) }?;
         }
         let device = Device::with_ordinal(ordinal as u32)?;
+        let cleanup_queue = Queue::default();
         Ok(Self(Arc::new(Inner {
             driver,
             handle,
             device,
             pitch_alignment: device.texture_alignment()?,
             spare_events: Mutex::default(),
-            _owner: Deferred::new(Box::new(owner)),
+            own_stream: Mutex::default(),
+            _owner: Deferred::new(Box::new(owner), &cleanup_queue),
+            cleanup_queue,
         })))
+    }
+
+    /// The calling thread's `CUcontext`, if it has one.
+    #[doc(hidden)]
+    pub fn current_raw() -> Result<Option<*mut c_void>> {
+        let mut current = 0;
+        // SAFETY: the pointer is valid for the write.
+        unsafe { Driver::load()?.cuCtxGetCurrent(&mut current) }?;
+        Ok((current != 0).then_some(current as *mut c_void))
     }
 
     /// The `CUcontext`.
@@ -96,12 +115,40 @@ impl Context {
         unsafe { self.enter()?.driver.cuCtxSynchronize() }
     }
 
-    /// Undoes something that was made in this context. There is nobody to tell of a failure.
-    pub(super) fn clean_up(&self, undo: impl FnOnce(&Driver) -> Result<(), DriverError>) {
-        if let Ok(entered) = self.enter() {
-            entered.driver.ignore_captures_elsewhere();
-            let _ = undo(entered.driver);
+    /// Waits, for however long it takes, until the context is idle or has failed.
+    pub(crate) fn wait_until_idle(&self) -> Result<(), DriverError> {
+        let mut backoff = Backoff::default();
+        while !progress::has_ended(self.synchronize())? {
+            std::thread::sleep(backoff.next(RETRY));
         }
+        Ok(())
+    }
+
+    /// The error with which the context has failed for good, if it has.
+    pub(crate) fn failure(&self) -> Option<DriverError> {
+        self.own_stream().and_then(|stream| stream.is_idle()).err().filter(DriverError::is_fatal)
+    }
+
+    /// A stream for our own copies, which is ordered with none of the application's.
+    pub(crate) fn own_stream(&self) -> Result<Stream, DriverError> {
+        let mut handle = self.0.own_stream.lock();
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the context is current, and destroys the stream only when it is dropped.
+        unsafe {
+            if *handle == 0 {
+                self.enter()?.driver.cuStreamCreate(&mut *handle, flags)?;
+            }
+            Ok(Stream::from_raw(self, *handle as *mut c_void))
+        }
+    }
+
+    pub(crate) fn cleanup_queue(&self) -> &Queue {
+        &self.0.cleanup_queue
+    }
+
+    /// Undoes something that was made in this context.
+    pub(super) fn clean_up(&self, undo: impl Fn(&Driver) -> Result<(), DriverError>) {
+        self.0.clean_up(undo);
     }
 
     pub(super) fn spare_events(&self) -> &Mutex<Vec<Handle>> {
@@ -109,13 +156,28 @@ impl Context {
     }
 }
 
+impl Inner {
+    fn clean_up(&self, undo: impl Fn(&Driver) -> Result<(), DriverError>) {
+        let outcome = try_twice(|| {
+            let _entered = Entered::new(self.driver, self.handle)?;
+            self.driver.ignore_captures_elsewhere();
+            undo(self.driver)
+        });
+        if let Some(error) = outcome.err().filter(|error| !error.is_fatal()) {
+            log::warn!("a GPU resource stays in use, since it cannot be freed: {error}");
+        }
+    }
+}
+
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Ok(_entered) = Entered::new(self.driver, self.handle) {
-            for event in self.spare_events.get_mut().drain(..) {
-                // SAFETY: the event is ours, and nothing else refers to it.
-                let _ = unsafe { self.driver.cuEventDestroy_v2(event) };
-            }
+        for &event in self.spare_events.lock().iter() {
+            // SAFETY: the event is ours, and nothing else refers to it.
+            self.clean_up(|driver| unsafe { driver.cuEventDestroy_v2(event) });
+        }
+        if let stream @ 1.. = *self.own_stream.lock() {
+            // SAFETY: the stream is ours, and each of its users held the context.
+            self.clean_up(|driver| unsafe { driver.cuStreamDestroy_v2(stream) });
         }
     }
 }
@@ -160,7 +222,7 @@ impl Drop for Entered<'_> {
     fn drop(&mut self) {
         if self.pushed {
             // SAFETY: this pops what `new` pushed, on the same thread.
-            let _ = unsafe { self.driver.cuCtxPopCurrent_v2(&mut 0) };
+            let _ = try_twice(|| unsafe { self.driver.cuCtxPopCurrent_v2(&mut 0) });
         }
     }
 }

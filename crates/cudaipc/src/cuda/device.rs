@@ -55,11 +55,7 @@ impl Device {
     pub fn with_ordinal(ordinal: u32) -> Result<Self> {
         let all = Self::all()?;
         all.get(ordinal as usize).copied().ok_or_else(|| {
-            Error::NoDevice(format!(
-                "there is no GPU {ordinal}: this process sees {}. Choose one of those with \
-                 cuda-device-id, or check CUDA_VISIBLE_DEVICES",
-                list(&all)
-            ))
+            Error::NoDevice(format!("there is no GPU {ordinal}: this process sees {}", list(&all)))
         })
     }
 
@@ -68,8 +64,7 @@ impl Device {
         let all = Self::all()?;
         all.iter().copied().find(|device| device.uuid == uuid).ok_or_else(|| {
             Error::NoDevice(format!(
-                "the frames are on {uuid}, but this process sees {}. Give it that GPU \
-                 (CUDA_VISIBLE_DEVICES, docker run --gpus), or set ipc-mode=host on the publisher",
+                "the frames are on {uuid}, but this process sees {}",
                 list(&all)
             ))
         })
@@ -113,9 +108,34 @@ impl Device {
         Ok(value.max(1) as usize)
     }
 
+    /// Whether it shares its memory with the CPU, as on Jetson.
+    pub fn is_integrated(&self) -> Result<bool> {
+        let (attribute, mut value) = (CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32, 0);
+        // SAFETY: the pointer is valid for the write.
+        unsafe { Driver::load()?.cuDeviceGetAttribute(&mut value, attribute, self.raw()) }?;
+        Ok(value != 0)
+    }
+
     /// A `CUdevice` is its ordinal.
     pub(super) fn raw(&self) -> c_int {
         self.ordinal as c_int
+    }
+}
+
+/// From its number in this process, as in `1` or `cuda:1`. `cuda` alone is the first GPU.
+impl std::str::FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        let number = if name == "cuda" { "0" } else { name.strip_prefix("cuda:").unwrap_or(&name) };
+        Self::with_ordinal(number.trim().parse().map_err(|_| {
+            Error::Invalid(format!(
+                "the device '{}' is no GPU; name one as in cuda:1, or name none to get the frames \
+                 where they are",
+                crate::printable(text)
+            ))
+        })?)
     }
 }
 

@@ -1,23 +1,25 @@
 //! Loads the driver's entry points.
 //!
-//! cudarc finds the library and supplies the types. Its wrappers are not used: they panic on a
+//! cudarc supplies the types. Its wrappers are not used: they panic on a
 //! symbol that an older driver lacks, and return an enum that a newer driver's codes do not fit.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::fmt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{
-    self, CUDA_MEMCPY2D, CUipcMemHandle, CUmemAccessDesc, CUmemAllocationProp,
+    self, CUDA_MEMCPY2D, CUDA_MEMCPY3D_PEER, CUipcMemHandle, CUmemAccessDesc, CUmemAllocationProp,
 };
-use once_cell::sync::OnceCell;
 
-use crate::os::Worker;
-use crate::{Error, Result};
+use crate::os::{self, PerProcess};
+use crate::remedy::display_explanation;
+use crate::{Error, Explain, Remedy, Result, background};
 
 /// A context, stream or event.
 pub(super) type Handle = usize;
 
 const OUT_OF_MEMORY: u32 = 2;
+const NOT_INITIALIZED: u32 = 3;
 const NOT_FOUND: u32 = 500;
 const NOT_READY: u32 = 600;
 const ILLEGAL_ADDRESS: u32 = 700;
@@ -36,15 +38,24 @@ impl DriverError {
     pub fn is_out_of_memory(&self) -> bool {
         self.code == OUT_OF_MEMORY
     }
+
+    /// Whether the context has failed for good, and so runs nothing any more. These are the codes
+    /// after which `cuda.h` says that the process must be restarted.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(
+            self.code,
+            4 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911
+        )
+    }
 }
 
 impl std::error::Error for DriverError {}
 
-impl fmt::Display for DriverError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Explain for DriverError {
+    fn cause(&self) -> String {
         let Self { call, code } = *self;
         if code == NOT_FOUND {
-            return write!(f, "this CUDA driver is too old to have {call}");
+            return format!("this CUDA driver is too old to have {call}");
         }
         let mut name = std::ptr::null();
         // SAFETY: on success the driver gives a static C string.
@@ -52,18 +63,30 @@ impl fmt::Display for DriverError {
             let known = SYMBOLS.get().is_some_and(|it| it.cuGetErrorName(code, &mut name).is_ok());
             if known { CStr::from_ptr(name) } else { c"an unknown error" }
         };
-        write!(f, "{call} failed with {} ({code})", name.to_string_lossy())?;
-        f.write_str(match code {
-            OUT_OF_MEMORY => {
-                ". The GPU is out of memory; free some, or lower the subscribers' buffer-size"
+        let meaning = match code {
+            NOT_INITIALIZED => {
+                ". CUDA does not work in a process that was forked after its parent had used CUDA; \
+                 start the process with exec or spawn"
             }
             ILLEGAL_ADDRESS => {
                 ". A kernel in this process made a bad access, such as a write to a shared frame, \
                  which is read-only; restart the process, and write only to copies"
             }
             _ => "",
-        })
+        };
+        format!("{call} failed with {} ({code}){meaning}", name.to_string_lossy())
     }
+
+    fn remedy(&self) -> Option<Remedy> {
+        self.is_out_of_memory().then_some(Remedy::FreeGpuMemory)
+    }
+}
+
+display_explanation!(DriverError);
+
+/// Makes a call that nobody else would repeat, and makes it once more if its failure may pass.
+pub(super) fn try_twice(call: impl Fn() -> Result<(), DriverError>) -> Result<(), DriverError> {
+    call().or_else(|error| if error.is_fatal() { Err(error) } else { call() })
 }
 
 /// Turns the result of a query into whether the work is done.
@@ -87,7 +110,7 @@ macro_rules! entry_points {
                 // SAFETY: the driver's initializers may run at any time, and each symbol is given
                 // the signature that `cuda.h` declares.
                 unsafe {
-                    let library = sys::is_culib_present().then(|| sys::culib())?;
+                    let library = Box::leak(Box::new(libloading::Library::new(os::DRIVER).ok()?));
                     Some(Self {
                         $($name: library.get(stringify!($name).as_bytes()).ok().map(|it| *it),)+
                     })
@@ -98,7 +121,7 @@ macro_rules! entry_points {
                 /// # Safety
                 /// The arguments must be what the CUDA documentation asks for.
                 #[allow(clippy::too_many_arguments, reason = "the driver's own signature")]
-                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), DriverError> {
+                pub(super) unsafe fn $name(&self, $($argument: $type),*) -> Result<(), DriverError> {
                     // SAFETY: passed on to the caller.
                     match self.$name.map_or(NOT_FOUND, |call| unsafe { call($($argument),*) }) {
                         0 => Ok(()),
@@ -136,6 +159,7 @@ entry_points! {
     fn cuStreamQuery(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
+    fn cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint);
     fn cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint);
 
     fn cuEventCreate(event: *mut Handle, flags: c_uint);
@@ -145,6 +169,13 @@ entry_points! {
 
     fn cuMemcpyAsync(to: u64, from: u64, len: usize, stream: Handle);
     fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: Handle);
+
+    fn cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
+    fn cuCtxEnablePeerAccess(peer: Handle, flags: c_uint);
+    fn cuMemcpy3DPeerAsync(copy: *const CUDA_MEMCPY3D_PEER, stream: Handle);
+    fn cuMemcpyPeerAsync(
+        to: u64, target: Handle, from: u64, source: Handle, len: usize, stream: Handle
+    );
 
     fn cuModuleLoadData(module: *mut Handle, image: *const c_char);
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
@@ -162,7 +193,7 @@ entry_points! {
     fn cuMemMap(address: u64, len: usize, offset: usize, handle: u64, flags: u64);
     fn cuMemUnmap(address: u64, len: usize);
     fn cuMemSetAccess(address: u64, len: usize, access: *const CUmemAccessDesc, count: usize);
-    fn cuMemExportToShareableHandle(descriptor: *mut c_int, handle: u64, kind: c_uint, flags: u64);
+    fn cuMemExportToShareableHandle(to: *mut os::DriverHandle, handle: u64, kind: c_uint, flags: u64);
     fn cuMemImportFromShareableHandle(handle: *mut u64, descriptor: usize, kind: c_uint);
 
     fn cuMemAlloc_v2(address: *mut u64, len: usize);
@@ -174,30 +205,44 @@ entry_points! {
     fn cuIpcOpenMemHandle_v2(address: *mut u64, handle: CUipcMemHandle, flags: c_uint);
     fn cuIpcCloseMemHandle(address: u64);
 
+    fn cuGraphicsEGLRegisterImage(resource: *mut Handle, image: usize, flags: c_uint);
+    fn cuGraphicsResourceGetMappedEglFrame(
+        frame: *mut super::graphics::EglFrame, resource: Handle, index: c_uint, level: c_uint
+    );
+    fn cuGraphicsUnregisterResource(resource: Handle);
+    fn cuMipmappedArrayGetLevel(array: *mut Handle, mipmap: Handle, level: c_uint);
+    fn cuArrayGetPlane(plane: *mut Handle, array: Handle, index: c_uint);
+
     fn cuMemHostRegister_v2(start: *mut c_void, len: usize, flags: c_uint);
     fn cuMemHostUnregister(start: *mut c_void);
     fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *mut c_void, flags: c_uint);
 }
 
-static SYMBOLS: OnceCell<Driver> = OnceCell::new();
+static SYMBOLS: OnceLock<Driver> = OnceLock::new();
 
 impl Driver {
     /// The initialized driver. A failure is not remembered.
-    pub fn load() -> Result<&'static Self> {
-        static INITIALIZED: OnceCell<()> = OnceCell::new();
-        let missing = || Error::NoDriver("libcuda.so.1 was not found".into());
-        let driver = SYMBOLS.get_or_try_init(|| Self::resolve().ok_or_else(missing))?;
-        INITIALIZED.get_or_try_init(|| {
+    pub(super) fn load() -> Result<&'static Self> {
+        static IS_INITIALIZED: PerProcess<AtomicBool> = PerProcess::new(AtomicBool::default);
+        let driver = match SYMBOLS.get() {
+            Some(driver) => driver,
+            None => {
+                let missing = || Error::NoDriver(format!("{} was not found", os::DRIVER));
+                let driver = Self::resolve().ok_or_else(missing)?;
+                SYMBOLS.get_or_init(|| driver)
+            }
+        };
+        if !IS_INITIALIZED.get().load(Ordering::Acquire) {
             // SAFETY: 0 is the only valid value for the flags.
-            unsafe { driver.cuInit(0) }
-                .map(|()| Worker::stop_at_exit())
-                .map_err(|error| Error::NoDriver(error.to_string()))
-        })?;
+            unsafe { driver.cuInit(0) }.map_err(|error| Error::NoDriver(error.cause()))?;
+            background::stop_at_exit();
+            IS_INITIALIZED.get().store(true, Ordering::Release);
+        }
         Ok(driver)
     }
 
     /// Runs a call that an older driver may lack, or else its older form.
-    pub fn newer_or_older(
+    pub(super) fn newer_or_older(
         newer: Result<(), DriverError>,
         older: impl FnOnce() -> Result<(), DriverError>,
     ) -> Result<(), DriverError> {
@@ -208,10 +253,17 @@ impl Driver {
     }
 
     /// Keeps this thread's calls from breaking a graph capture that another thread has begun.
-    pub fn ignore_captures_elsewhere(&self) {
+    pub(super) fn ignore_captures_elsewhere(&self) {
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
         // SAFETY: `mode` is a valid mode, and receives the old one.
         let _ = unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) };
+    }
+}
+
+/// Keeps a background thread's calls from breaking a graph capture of the application's.
+pub(crate) fn ignore_captures_elsewhere() {
+    if let Ok(driver) = Driver::load() {
+        driver.ignore_captures_elsewhere();
     }
 }
 

@@ -1,23 +1,24 @@
 //! The driver's three ways to share memory, each undone on drop. Dropping may wait for the GPU.
 
 use std::ffi::c_void;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use cudarc::driver::sys::{
     self, CUipcMemHandle, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationHandleType,
     CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType,
     CUpointer_attribute,
 };
-use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::driver::Driver;
+use super::driver::{Driver, try_twice};
 use super::{Context, DriverError};
-use crate::os::{Pages, Protection};
+use crate::Pointer;
+use crate::background::Deferred;
+use crate::os::{self, Handle, Pages, Protection};
 
 type Result<T> = std::result::Result<T, DriverError>;
 
-const DESCRIPTOR: CUmemAllocationHandleType =
-    CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+const DESCRIPTOR: CUmemAllocationHandleType = os::DRIVER_HANDLE_TYPE;
 
 fn location(context: &Context) -> CUmemLocation {
     CUmemLocation {
@@ -31,6 +32,9 @@ pub(crate) struct Virtual {
     context: Context,
     pub address: u64,
     pub len: usize,
+    /// Unlike `cuMemFree`, unmapping does not wait for the work that uses the memory. So while this
+    /// is set, dropping first waits for the whole context.
+    pub may_be_in_use: AtomicBool,
 }
 
 /// Our reference to `cuMemCreate` memory. A mapping holds one of its own.
@@ -39,23 +43,24 @@ struct Physical(&'static Driver, u64);
 impl Drop for Physical {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and is released once.
-        let _ = unsafe { self.0.cuMemRelease(self.1) };
+        let _ = try_twice(|| unsafe { self.0.cuMemRelease(self.1) });
     }
 }
 
 impl Virtual {
     /// At least `len` bytes that we can write, and the descriptor to share them by.
-    pub fn create(context: &Context, len: usize) -> Result<(Self, OwnedFd)> {
+    pub(crate) fn create(context: &Context, len: usize) -> Result<(Self, Handle)> {
         let entered = context.enter()?;
         let driver = entered.driver;
         let properties = CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: DESCRIPTOR,
             location: location(context),
+            win32HandleMetaData: os::driver_handle_attributes(),
             // SAFETY: zero is valid for every field, and is the default of those not named.
             ..unsafe { std::mem::zeroed() }
         };
-        let (mut granularity, mut handle, mut descriptor) = (0, 0, -1);
+        let (mut granularity, mut handle, mut descriptor) = (0, 0, 0);
         // SAFETY: the pointers are valid, and the exported descriptor is new, so it is ours.
         unsafe {
             driver.cuMemGetAllocationGranularity(&mut granularity, &properties, 0)?;
@@ -63,21 +68,30 @@ impl Virtual {
             driver.cuMemCreate(&mut handle, len, &properties, 0)?;
             let physical = Physical(driver, handle);
             driver.cuMemExportToShareableHandle(&mut descriptor, handle, DESCRIPTOR.0, 0)?;
-            let descriptor = OwnedFd::from_raw_fd(descriptor);
-            let _ = fcntl_setfd(&descriptor, FdFlags::CLOEXEC);
+            let descriptor = os::from_driver(descriptor);
             let access = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-            Ok((Self::map(context, &physical, len, access)?, descriptor))
+            let mut mapping = Self::map(context, &physical, len, access)?;
+            mapping.may_be_in_use = true.into();
+            Ok((mapping, descriptor))
         }
     }
 
     /// Maps a peer's memory read-only.
-    pub fn import(context: &Context, descriptor: BorrowedFd<'_>, len: usize) -> Result<Self> {
+    pub(crate) fn import(context: &Context, descriptor: &Handle, len: usize) -> Result<Self> {
         let entered = context.enter()?;
-        let (mut handle, raw) = (0, descriptor.as_raw_fd() as usize);
+        let (mut handle, raw) = (0, os::to_driver(descriptor));
         // SAFETY: the pointer is valid for the write, and the driver checks the descriptor.
         unsafe { entered.driver.cuMemImportFromShareableHandle(&mut handle, raw, DESCRIPTOR.0) }?;
         let access = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ;
         Self::map(context, &Physical(entered.driver, handle), len, access)
+    }
+
+    /// Lets the GPU of `reader` read it too, which needs peer access if that is another one.
+    pub(crate) fn let_read(&self, reader: &Context) -> Result<()> {
+        let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ;
+        let access = CUmemAccessDesc { location: location(reader), flags };
+        // SAFETY: the range is this mapping.
+        unsafe { self.context.enter()?.driver.cuMemSetAccess(self.address, self.len, &access, 1) }
     }
 
     fn map(context: &Context, of: &Physical, len: usize, flags: CUmemAccess_flags) -> Result<Self> {
@@ -87,8 +101,12 @@ impl Virtual {
         // SAFETY: the range is newly reserved, and the driver checks that the memory fills it.
         unsafe {
             driver.cuMemAddressReserve(&mut address, len, 0, 0, 0)?;
-            let mapping = Self { context: context.clone(), address, len };
-            driver.cuMemMap(address, len, 0, handle, 0)?;
+            if let Err(error) = driver.cuMemMap(address, len, 0, handle, 0) {
+                let _ = driver.cuMemAddressFree(address, len);
+                return Err(error);
+            }
+            let mapping =
+                Self { context: context.clone(), address, len, may_be_in_use: false.into() };
             driver.cuMemSetAccess(address, len, &access, 1)?;
             Ok(mapping)
         }
@@ -97,12 +115,13 @@ impl Virtual {
 
 impl Drop for Virtual {
     fn drop(&mut self) {
-        // SAFETY: the range is ours. Unlike `cuMemFree`, unmapping does not promise to wait for
-        // the work that uses it, so the owner of a `Virtual` does.
-        self.context.clean_up(|driver| unsafe {
-            let _ = driver.cuMemUnmap(self.address, self.len);
-            driver.cuMemAddressFree(self.address, self.len)
-        });
+        if *self.may_be_in_use.get_mut() {
+            let _ = self.context.wait_until_idle();
+        }
+        // SAFETY: the range is ours, and no work uses it any more.
+        self.context.clean_up(|driver| unsafe { driver.cuMemUnmap(self.address, self.len) });
+        // SAFETY: as above.
+        self.context.clean_up(|driver| unsafe { driver.cuMemAddressFree(self.address, self.len) });
     }
 }
 
@@ -135,14 +154,18 @@ impl Allocation {
     /// The driver packs smaller allocations into blocks of this size, and shares whole blocks.
     const BLOCK: usize = 2 << 20;
 
-    /// At least `len` bytes, and the handle to share them by.
-    pub fn create(context: &Context, len: usize) -> Result<(Self, LegacyHandle)> {
-        let entered = context.enter()?;
-        let (mut address, len) = (0, len.next_multiple_of(Self::BLOCK));
+    fn new(context: &Context, len: usize) -> Result<Self> {
+        let mut address = 0;
         // SAFETY: the context is current, and the pointer is valid for the write.
-        unsafe { entered.driver.cuMemAlloc_v2(&mut address, len) }?;
-        let allocation = Self { context: context.clone(), address, len };
-        Ok((allocation, legacy_handle(entered.driver, address)?))
+        unsafe { context.enter()?.driver.cuMemAlloc_v2(&mut address, len.max(1)) }?;
+        Ok(Self { context: context.clone(), address, len })
+    }
+
+    /// At least `len` bytes, and the handle to share them by.
+    pub(crate) fn create(context: &Context, len: usize) -> Result<(Self, LegacyHandle)> {
+        let allocation = Self::new(context, len.next_multiple_of(Self::BLOCK))?;
+        let handle = legacy_handle(context.enter()?.driver, allocation.address)?;
+        Ok((allocation, handle))
     }
 }
 
@@ -150,6 +173,31 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and is freed once.
         self.context.clean_up(|driver| unsafe { driver.cuMemFree_v2(self.address) });
+    }
+}
+
+/// GPU memory of this process alone. It takes no descriptor, and is freed in the background.
+pub struct Buffer(Deferred<Allocation>);
+
+impl Buffer {
+    /// `size` bytes, whose content is undefined.
+    pub fn new(context: &Context, size: usize) -> Result<Self> {
+        Ok(Self(Deferred::new(Allocation::new(context, size)?, context.cleanup_queue())))
+    }
+
+    /// Its first byte.
+    pub fn start(&self) -> Pointer {
+        Pointer::Device(self.0.address)
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.0.len
+    }
+
+    /// The context that it was made in.
+    pub fn context(&self) -> &Context {
+        &self.0.context
     }
 }
 
@@ -164,7 +212,7 @@ pub(crate) struct ForeignAllocation {
 
 impl ForeignAllocation {
     /// The allocation that is around `address` now.
-    pub fn around(context: &Context, address: u64) -> Result<Self> {
+    pub(crate) fn around(context: &Context, address: u64) -> Result<Self> {
         let entered = context.enter()?;
         let mut id = 0u64;
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID as u32;
@@ -174,7 +222,7 @@ impl ForeignAllocation {
         Ok(Self { id, address, len })
     }
 
-    pub fn export(&self, context: &Context) -> Result<LegacyHandle> {
+    pub(crate) fn export(&self, context: &Context) -> Result<LegacyHandle> {
         legacy_handle(context.enter()?.driver, self.address)
     }
 }
@@ -182,15 +230,16 @@ impl ForeignAllocation {
 /// A peer's `cuMemAlloc` memory, opened in this process.
 pub(crate) struct Opened {
     context: Context,
+    pub handle: LegacyHandle,
     pub address: u64,
     pub len: usize,
 }
 
 impl Opened {
-    pub fn new(context: &Context, handle: &LegacyHandle) -> Result<Self> {
+    pub(crate) fn new(context: &Context, bytes: LegacyHandle) -> Result<Self> {
         let entered = context.enter()?;
         let driver = entered.driver;
-        let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
+        let handle = CUipcMemHandle { reserved: bytes.map(|byte| byte as _) };
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         let mut address = 0;
         // SAFETY: the pointer is valid for the write, and the driver checks the handle.
@@ -200,7 +249,7 @@ impl Opened {
                 driver.cuIpcOpenMemHandle(&mut address, handle, flags)
             })?;
         }
-        let mut opened = Self { context: context.clone(), address, len: 0 };
+        let mut opened = Self { context: context.clone(), handle: bytes, address, len: 0 };
         let (base, len) = range(driver, address)?;
         opened.len = len - (address - base) as usize;
         Ok(opened)
@@ -217,42 +266,36 @@ impl Drop for Opened {
 /// Host pages that the GPU can reach.
 pub(crate) struct Registration {
     context: Context,
-    start: usize,
-    address: u64,
+    pub pages: Arc<Pages>,
+    /// Where the GPU sees the pages.
+    pub address: u64,
 }
 
 impl Registration {
-    /// # Safety
-    /// `pages` must outlive the registration.
-    pub unsafe fn new(context: &Context, pages: &Pages, protection: Protection) -> Result<Self> {
+    pub(crate) fn new(
+        context: &Context,
+        pages: Arc<Pages>,
+        protection: Protection,
+    ) -> Result<Self> {
         let entered = context.enter()?;
         let mut flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         if protection == Protection::ReadOnly {
             flags |= sys::CU_MEMHOSTREGISTER_READ_ONLY;
         }
         let start = pages.as_ptr().cast::<c_void>();
-        // SAFETY: the range is one live mapping, and the caller keeps it so.
+        // SAFETY: the range is one live mapping, which the registration keeps.
         unsafe {
             entered.driver.cuMemHostRegister_v2(start, pages.len(), flags)?;
-            let mut this = Self { context: context.clone(), start: start as usize, address: 0 };
+            let mut this = Self { context: context.clone(), pages, address: 0 };
             entered.driver.cuMemHostGetDevicePointer_v2(&mut this.address, start, 0)?;
             Ok(this)
         }
-    }
-
-    pub fn context(&self) -> &Context {
-        &self.context
-    }
-
-    /// Where the GPU sees the pages.
-    pub fn address(&self) -> u64 {
-        self.address
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let start = self.start as *mut c_void;
+        let start = self.pages.as_ptr().cast();
         // SAFETY: we registered this range, and unregister it once.
         self.context.clean_up(|driver| unsafe { driver.cuMemHostUnregister(start) });
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUstream_flags};
 
 use super::Context;
-use super::driver::{DriverError, Handle, is_done};
-use crate::janitor::Deferred;
+use super::driver::{DriverError, Handle, is_done, try_twice};
+use crate::background::Deferred;
 use crate::{Extent, Pointer, Result};
 
 /// A stream in a context.
@@ -39,7 +39,8 @@ impl Stream {
         let (mut handle, flags) = (0, CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the context is current, and the pointer is valid for the write.
         unsafe { context.enter()?.driver.cuStreamCreate(&mut handle, flags) }?;
-        let created = Arc::new(Deferred::new(Created(context.clone(), handle)));
+        let created =
+            Arc::new(Deferred::new(Created(context.clone(), handle), context.cleanup_queue()));
         Ok(Self { context: context.clone(), handle, _created: Some(created) })
     }
 
@@ -70,7 +71,7 @@ impl Stream {
     /// Waits for all work queued so far.
     pub fn synchronize(&self) -> Result<(), DriverError> {
         // SAFETY: the context is current, and the stream is alive.
-        unsafe { self.context.enter()?.driver.cuStreamSynchronize(self.handle) }
+        try_twice(|| unsafe { self.context.enter()?.driver.cuStreamSynchronize(self.handle) })
     }
 
     /// Queues the copy of one plane. Each side is a first row and a stride.

@@ -1,11 +1,8 @@
 //! Choosing a kind of memory, and allocating it.
 
-use std::os::fd::AsFd;
-
-use super::storage::{IdleOnDrop, Memory, Storage};
-use super::{Handle, import};
+use super::{Memory, SharedBy, import, try_kind};
 use crate::cuda::{Allocation, Context, Virtual};
-use crate::os::{self, Pages, Protection, whole_pages};
+use crate::os::{Pages, Protection, whole_pages};
 use crate::{Content, Error, Format, Layout, MemoryKind, Region, Result, limits};
 
 /// Allocates regions of one kind that is known to work here.
@@ -29,7 +26,10 @@ impl Allocator {
     /// Allocates that kind, if it works. This makes the real calls, because the driver's capability
     /// attributes are not always true.
     pub fn new(kind: MemoryKind, context: &Context) -> Result<Self> {
-        let context = context.clone();
+        try_kind(|| Self::probe(kind, context.clone()))
+    }
+
+    fn probe(kind: MemoryKind, context: Context) -> Result<Self> {
         let allocator = Self(match kind {
             MemoryKind::Mmap => Method::Mmap(context),
             MemoryKind::Legacy => Method::Legacy(context),
@@ -40,12 +40,12 @@ impl Allocator {
             MemoryKind::Host => return Ok(Self::host()),
         });
         let region = allocator.allocate(1)?;
-        region.memory().free_without_waiting();
+        region.mark_unused_by_gpu();
         // Some drivers export what they cannot import.
-        if let (Method::Mmap(context), Handle::Descriptor(descriptor)) =
-            (&allocator.0, &region.exported().handle)
+        if let (Method::Mmap(context), SharedBy::Handle(descriptor)) =
+            (&allocator.0, &region.exported().shared_by)
         {
-            Virtual::import(context, descriptor.as_fd(), region.size())
+            Virtual::import(context, descriptor, region.size())
                 .map_err(|error| kind.failed(error))?;
         }
         Ok(allocator)
@@ -104,40 +104,38 @@ impl Allocator {
         }
         let len = len.max(1);
         let failed = |error| self.kind().failed(error);
-        let (storage, handle) = match &self.0 {
+        let (memory, shared_by) = match &self.0 {
             Method::Mmap(context) => {
                 let (mapping, descriptor) = Virtual::create(context, len).map_err(failed)?;
-                let storage = Storage::Created { idle: IdleOnDrop::new(context), mapping };
-                (storage, Handle::Descriptor(descriptor))
+                (Memory::Virtual(mapping), SharedBy::Handle(descriptor))
             }
             Method::Legacy(context) => {
                 let (allocation, handle) = Allocation::create(context, len).map_err(failed)?;
-                (Storage::Allocated(allocation), Handle::Legacy(handle))
+                (Memory::Allocated(allocation), SharedBy::Legacy(handle))
             }
             Method::Pinned(context, protection) => {
                 let (pages, descriptor) = Pages::create(whole_pages(len), *protection)?;
                 (
                     import::pinned(context, pages, Protection::Writable)?,
-                    Handle::Descriptor(descriptor),
+                    SharedBy::Handle(descriptor),
                 )
             }
             Method::Host => {
                 let (pages, descriptor) = Pages::create(whole_pages(len), Protection::ReadOnly)?;
-                (Storage::Host(pages), Handle::Descriptor(descriptor))
+                (Memory::Host(pages), SharedBy::Handle(descriptor))
             }
         };
-        if let Handle::Descriptor(descriptor) = &handle {
-            os::make_room_after(descriptor.as_fd());
-        }
-        Ok(Region::new(Memory::new(storage), handle, self.context().cloned()).indexed())
+        Ok(Region::new(memory, shared_by, self.context().cloned()).indexed())
     }
 }
 
 /// Read-only, if a subscriber with this driver could register such pages.
 fn protection_of_pinned(context: &Context) -> Result<Protection> {
     let (pages, descriptor) = Pages::create(whole_pages(1), Protection::ReadOnly)?;
-    let read_only = Pages::import(descriptor.as_fd(), pages.len(), Protection::ReadOnly)?;
-    Ok(match import::pinned(context, read_only, Protection::ReadOnly) {
+    let read_only = Pages::import(&descriptor, pages.len(), Protection::ReadOnly)?;
+    let register = || import::pinned(context, read_only.clone(), Protection::ReadOnly);
+    // A failure that passes must not leave the frames writable for good.
+    Ok(match register().or_else(|_| register()) {
         Ok(_) => Protection::ReadOnly,
         Err(_) => Protection::Writable,
     })

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Handle;
-use super::storage::{Memory, Storage};
+use super::{Memory, SharedBy};
 use crate::cuda::{Context, ForeignAllocation};
 use crate::{MemoryKind, Region, Result};
 
@@ -43,8 +42,8 @@ impl Exports {
         self.known.retain(|known| {
             ForeignAllocation::around(context, known.allocation.address) == Ok(known.allocation)
         });
-        let handle = Handle::Legacy(allocation.export(context).map_err(failed)?);
-        let memory = Memory::new(Storage::Foreign(allocation));
+        let handle = SharedBy::Legacy(allocation.export(context).map_err(failed)?);
+        let memory = Memory::Foreign(allocation.address, allocation.len);
         let region = Region::new(memory, handle, Some(context.clone()));
         self.known.push(Known { allocation, region: region.clone(), used: now });
         Ok((region, offset))

@@ -1,86 +1,62 @@
 //! Mapping a peer's region.
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use super::legacy;
-use super::storage::{Memory, Storage};
-use crate::cuda::{Context, LegacyHandle, Registration, Uuid, Virtual};
+use super::legacy::{self, RegionName};
+use super::{Memory, try_kind};
+use crate::cuda::{Context, ForeignAllocation, LegacyHandle, Registration, Virtual};
 use crate::error::require;
-use crate::os::{Pages, Protection};
+use crate::os::{Handle, Pages, Protection};
 use crate::{MemoryKind, Result};
 
-/// What a peer gives us to map a region by.
-pub(crate) enum Ticket {
-    Mmap(Uuid, OwnedFd),
-    Legacy {
-        gpu: Uuid,
-        handle: LegacyHandle,
-        /// The token of the publisher's process, and the region's id there.
-        name: (u64, u64),
-    },
-    Pinned(Uuid, OwnedFd),
-    Host(OwnedFd),
+/// What a peer gives us to map a region by, with the context to map it in.
+#[derive(Clone, Copy)]
+pub(crate) enum Import<'a> {
+    Mmap(&'a Context, &'a Handle),
+    Legacy(&'a Context, LegacyHandle, RegionName),
+    /// The address of legacy memory in this very process, where its handle would not open.
+    Local(&'a Context, u64),
+    Pinned(&'a Context, &'a Handle),
+    Host(&'a Handle),
 }
 
-/// A peer's region, mapped here.
-pub(crate) struct Import {
-    pub memory: Arc<Memory>,
-    /// The context to read it in, unless it is host memory.
-    pub context: Option<Context>,
-}
-
-impl Import {
+impl Import<'_> {
     /// Maps `len` bytes, read-only wherever the driver can.
-    pub fn new(
-        ticket: Ticket,
-        len: usize,
-        context_for: impl FnOnce(Uuid) -> Result<Context>,
-    ) -> Result<Self> {
-        let on_gpu = |storage, context| Self {
-            memory: Arc::new(Memory::new(storage)),
-            context: Some(context),
-        };
-        match ticket {
-            Ticket::Mmap(gpu, descriptor) => {
-                let context = context_for(gpu)?;
-                let mapping = Virtual::import(&context, descriptor.as_fd(), len)
-                    .map_err(|error| MemoryKind::Mmap.failed(error))?;
-                Ok(on_gpu(Storage::Imported(mapping), context))
-            }
-            Ticket::Legacy { gpu, handle, name } => {
-                let context = context_for(gpu)?;
-                let memory = legacy::open(&context, name, handle)?;
+    pub(crate) fn map(self, len: usize) -> Result<Arc<Memory>> {
+        try_kind(|| self.map_once(len))
+    }
+
+    fn map_once(self, len: usize) -> Result<Arc<Memory>> {
+        Ok(Arc::new(match self {
+            Self::Mmap(context, handle) => Memory::Virtual(
+                Virtual::import(context, handle, len).map_err(|it| MemoryKind::Mmap.failed(it))?,
+            ),
+            Self::Legacy(context, handle, name) => {
+                let memory = legacy::open(context, name, handle)?;
                 let size = memory.len();
                 require!(size >= len, "a region of {len} bytes came with a handle for {size}");
-                Ok(Self { memory, context: Some(context) })
+                return Ok(memory);
             }
-            Ticket::Pinned(gpu, descriptor) => {
-                let context = context_for(gpu)?;
-                let pin = |protection| {
-                    pinned(
-                        &context,
-                        Pages::import(descriptor.as_fd(), len, protection)?,
-                        protection,
-                    )
-                };
+            Self::Local(context, address) => {
+                let found = ForeignAllocation::around(context, address)
+                    .map_err(|it| MemoryKind::Legacy.failed(it))?;
+                let is_there = found.address == address && found.len >= len;
+                require!(is_there, "a region of {len} bytes came with the address of another");
+                Memory::Foreign(address, len)
+            }
+            Self::Pinned(context, handle) => {
+                let pin = |access| pinned(context, Pages::import(handle, len, access)?, access);
                 // A publisher whose driver cannot register read-only pages leaves them writable.
-                let storage = pin(Protection::ReadOnly)
-                    .or_else(|first| pin(Protection::Writable).map_err(|_| first))?;
-                Ok(on_gpu(storage, context))
+                pin(Protection::ReadOnly)
+                    .or_else(|first| pin(Protection::Writable).map_err(|_| first))?
             }
-            Ticket::Host(descriptor) => {
-                let pages = Pages::import(descriptor.as_fd(), len, Protection::ReadOnly)?;
-                Ok(Self { memory: Arc::new(Memory::new(Storage::Host(pages))), context: None })
-            }
-        }
+            Self::Host(handle) => Memory::Host(Pages::import(handle, len, Protection::ReadOnly)?),
+        }))
     }
 }
 
 /// Registers `pages` with the driver.
-pub(super) fn pinned(context: &Context, pages: Pages, protection: Protection) -> Result<Storage> {
-    // SAFETY: `Storage::Pinned` drops the registration before the pages.
-    let registration = unsafe { Registration::new(context, &pages, protection) }
-        .map_err(|error| MemoryKind::Pinned.failed(error))?;
-    Ok(Storage::Pinned(registration, pages))
+pub(super) fn pinned(context: &Context, pages: Arc<Pages>, access: Protection) -> Result<Memory> {
+    let registration = Registration::new(context, pages, access);
+    registration.map(Memory::Pinned).map_err(|error| MemoryKind::Pinned.failed(error))
 }

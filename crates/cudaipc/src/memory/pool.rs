@@ -3,13 +3,12 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::cuda::Stream;
-use crate::{Allocator, Error, Extent, Format, Layout, Region, Result, View, janitor};
+use crate::sync::Mutex;
+use crate::{Allocator, Error, Extent, Format, Layout, Region, Result, View, background};
 
 /// How long a spare region is kept.
-const SPARE_FOR: Duration = Duration::from_secs(2);
+pub(crate) const SPARE_FOR: Duration = Duration::from_secs(2);
 
 /// Regions for frames of one layout. It grows on demand, and shrinks again after a burst.
 #[derive(Clone)]
@@ -48,13 +47,18 @@ impl Pool {
 
     /// A region that nobody else uses. It holds whatever was last written to it.
     pub fn lease(&self) -> Result<Lease> {
-        let Inner { allocator, layout, size, spares } = &*self.0;
-        let spare = spares.lock().regions.pop();
+        self.lease_as(self.0.layout, self.0.size)
+    }
+
+    /// The same for a frame of another layout, whose `size` is at most the pool's.
+    pub(crate) fn lease_as(&self, layout: Layout, size: usize) -> Result<Lease> {
+        assert!(size <= self.0.size);
+        let spare = self.0.spares.lock().regions.pop();
         let region = match spare {
             Some((region, _)) => region,
-            None => allocator.allocate(*size)?,
+            None => self.0.allocator.allocate(self.0.size)?,
         };
-        Ok(Lease { region, layout: *layout, size: *size, pool: Arc::downgrade(&self.0) })
+        Ok(Lease { region, layout, size, pool: Arc::downgrade(&self.0) })
     }
 }
 
@@ -71,7 +75,7 @@ impl Inner {
             spares.trim_is_due = true;
             let pool = Arc::downgrade(self);
             let until_old = SPARE_FOR.saturating_sub(spares.regions[0].1.elapsed());
-            janitor::after(until_old, move || _ = pool.upgrade().map(|pool| pool.trim()));
+            background::after(until_old, move || _ = pool.upgrade().map(|pool| pool.trim()));
         }
     }
 
@@ -113,7 +117,7 @@ impl Lease {
 
     /// The frame's bytes, if the CPU can reach them.
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
-        let start = self.region.memory().pages()?.as_ptr();
+        let start = self.region.memory().host_start()?;
         // SAFETY: the region holds `size` initialized bytes, and the lease is their only user.
         Some(unsafe { std::slice::from_raw_parts_mut(start, self.size) })
     }

@@ -3,14 +3,14 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
-
-use super::{Attachments, Memory, legacy};
+use super::{Attachments, Memory, cleanup_queue};
+use crate::background::Deferred;
 use crate::cuda::{Context, LegacyHandle};
+use crate::os::{Handle, PerProcess};
+use crate::sync::Mutex;
 use crate::{MemoryKind, Pointer};
 
 /// An allocation that can be lent to subscribers. Each maps it once, and keeps it mapped until the
@@ -19,9 +19,7 @@ use crate::{MemoryKind, Pointer};
 pub struct Region(Arc<Inner>);
 
 struct Inner {
-    // Dropped before the memory that they may refer to.
-    attachments: Attachments,
-    exported: Arc<Exported>,
+    exported: Arc<Deferred<Exported>>,
     watchers: Mutex<Vec<Weak<dyn Watcher>>>,
 }
 
@@ -29,14 +27,16 @@ struct Inner {
 pub(crate) struct Exported {
     /// Never used twice in a process, unlike handles and addresses.
     pub id: u64,
-    pub memory: Arc<Memory>,
-    pub handle: Handle,
+    // Dropped before the memory that they may refer to.
+    attachments: Attachments,
+    pub memory: Memory,
+    pub shared_by: SharedBy,
     pub context: Option<Context>,
 }
 
 /// What another process maps a region by.
-pub(crate) enum Handle {
-    Descriptor(OwnedFd),
+pub(crate) enum SharedBy {
+    Handle(Handle),
     Legacy(LegacyHandle),
 }
 
@@ -46,26 +46,23 @@ pub(crate) trait Watcher: Send + Sync {
 }
 
 /// The regions that we allocated, by the address of their first byte.
-static ALLOCATED: RwLock<BTreeMap<u64, Weak<Inner>>> = RwLock::new(BTreeMap::new());
+static ALLOCATED: PerProcess<Mutex<BTreeMap<u64, Weak<Inner>>>> = PerProcess::new(Mutex::default);
 
 impl Region {
-    pub(super) fn new(memory: Memory, handle: Handle, context: Option<Context>) -> Self {
+    pub(super) fn new(memory: Memory, shared_by: SharedBy, context: Option<Context>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let memory = Arc::new(memory);
-        if let Handle::Legacy(handle) = handle {
-            legacy::note_own(id, handle, &memory);
-        }
-        Self(Arc::new(Inner {
-            attachments: Attachments::new(),
-            exported: Arc::new(Exported { id, memory, handle, context }),
-            watchers: Mutex::default(),
-        }))
+        log::debug!("region {id} has {} bytes of {} memory", memory.len(), memory.kind());
+        let queue = cleanup_queue(context.as_ref()).clone();
+        let exported =
+            Exported { id, attachments: Attachments::default(), memory, shared_by, context };
+        let exported = Arc::new(Deferred::new(exported, &queue));
+        Self(Arc::new(Inner { exported, watchers: Mutex::default() }))
     }
 
-    /// Lets [`containing`](Self::containing) find it.
+    /// Lets [`find`](Self::find) find it.
     pub(super) fn indexed(self) -> Self {
-        let mut allocated = ALLOCATED.write();
+        let mut allocated = ALLOCATED.get().lock();
         allocated.retain(|_, region| region.strong_count() > 0);
         allocated.extend(self.starts().map(|start| (start, Arc::downgrade(&self.0))));
         drop(allocated);
@@ -78,9 +75,9 @@ impl Region {
     }
 
     /// The region from an [`Allocator`](crate::Allocator) that `pointer` points into, and how far.
-    pub fn containing(pointer: Pointer) -> Option<(Self, usize)> {
+    pub(crate) fn find(pointer: Pointer) -> Option<(Self, usize)> {
         let address = pointer.address();
-        let allocated = ALLOCATED.read();
+        let allocated = ALLOCATED.get().lock();
         let mut below = allocated.range(..=address).rev();
         let (start, region) = below.find_map(|(start, it)| Some((*start, Self(it.upgrade()?))))?;
         drop(allocated);
@@ -105,7 +102,7 @@ impl Region {
 
     /// Its first byte for the CPU, if that can reach it.
     pub fn host_start(&self) -> Option<Pointer> {
-        self.memory().pages().map(|pages| Pointer::Host(pages.as_ptr() as usize))
+        self.memory().host_start().map(|start| Pointer::Host(start as usize))
     }
 
     /// The context that it was made in, unless it is host memory.
@@ -116,23 +113,21 @@ impl Region {
     /// The region's one value of type `T`, made on first use and dropped, in the background, before
     /// the memory is freed. It must not hold the region.
     pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        self.0.attachments.get()
+        self.0.exported.attachments.get()
     }
 
-    /// Leaves out the wait for the whole context that comes before freeing it, in the background,
-    /// and that would break a graph capture under way at that moment.
-    ///
-    /// # Safety
-    /// No GPU work of this process may use the region once its last clone is gone.
-    pub unsafe fn free_without_waiting(&self) {
-        self.memory().free_without_waiting();
+    /// Lets it be freed without a wait for its whole context.
+    pub(crate) fn mark_unused_by_gpu(&self) {
+        if let Memory::Virtual(mapping) = self.memory() {
+            mapping.may_be_in_use.store(false, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn memory(&self) -> &Memory {
         &self.0.exported.memory
     }
 
-    pub(crate) fn exported(&self) -> &Arc<Exported> {
+    pub(crate) fn exported(&self) -> &Arc<Deferred<Exported>> {
         &self.0.exported
     }
 
@@ -145,7 +140,7 @@ impl Region {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        for watcher in self.watchers.get_mut().iter().filter_map(Weak::upgrade) {
+        for watcher in self.watchers.lock().iter().filter_map(Weak::upgrade) {
             watcher.retire(self.exported.id);
         }
     }

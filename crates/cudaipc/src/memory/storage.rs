@@ -1,106 +1,104 @@
 //! Memory of any kind that is mapped in this process, whoever allocated it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::any::Any;
+use std::sync::Arc;
 
-use crate::cuda::{Allocation, Context, ForeignAllocation, Opened, Registration, Virtual};
-use crate::janitor::Deferred;
-use crate::os::Pages;
-use crate::{MemoryKind, Pointer};
+use super::{PrivateMemory, import};
+use crate::background::Queue;
+use crate::cuda::{Allocation, Context, Opened, Registration, Virtual};
+use crate::os::{Pages, Protection, whole_pages};
+use crate::sync::Mutex;
+use crate::{MemoryKind, Pointer, Result};
 
-pub(super) enum Storage {
-    Host(Pages),
-    /// Unregistered before it is unmapped.
-    Pinned(Registration, Pages),
-    /// Our own, which may still have a write queued on it.
-    Created {
-        idle: IdleOnDrop,
-        mapping: Virtual,
-    },
-    /// A peer's. The loans on it have already waited for their readers.
-    Imported(Virtual),
+/// Dropping it may wait for the GPU, so its owner does that on the [`cleanup_queue`].
+pub(crate) enum Memory {
+    Host(Arc<Pages>),
+    Pinned(Registration),
+    Virtual(Virtual),
     Allocated(Allocation),
     Opened(Opened),
-    Foreign(ForeignAllocation),
+    /// `cuMemAlloc` memory that something else in this process owns: its address and its size.
+    Foreign(u64, usize),
+    /// A copy of a frame that came in memory of that kind.
+    Private(PrivateMemory, MemoryKind),
 }
 
-/// Waits for all work in a context when dropped, unless it is told that there is no need.
-pub(super) struct IdleOnDrop {
-    context: Context,
-    is_needless: AtomicBool,
+/// Where memory of that context, or host memory, is freed.
+pub(crate) fn cleanup_queue(context: Option<&Context>) -> &Queue {
+    context.map_or_else(|| Queue::host(), Context::cleanup_queue)
 }
-
-impl IdleOnDrop {
-    pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), is_needless: false.into() }
-    }
-}
-
-impl Drop for IdleOnDrop {
-    fn drop(&mut self) {
-        if !*self.is_needless.get_mut() {
-            let _ = self.context.synchronize();
-        }
-    }
-}
-
-/// Unmapped or freed in the background, since that may wait for the GPU.
-pub(crate) struct Memory(Deferred<Storage>);
 
 impl Memory {
-    pub(super) fn new(storage: Storage) -> Self {
-        Self(Deferred::new(storage))
-    }
-
-    pub fn free_without_waiting(&self) {
-        if let Storage::Created { idle, .. } = &*self.0 {
-            idle.is_needless.store(true, Ordering::Relaxed);
+    /// Memory that is not shared, and that can be read as memory of that kind can.
+    pub(crate) fn private(kind: MemoryKind, context: Option<&Context>, len: usize) -> Result<Self> {
+        match context.filter(|_| kind == MemoryKind::Pinned) {
+            Some(context) => {
+                let (pages, _) = Pages::create(whole_pages(len.max(1)), Protection::Writable)?;
+                import::pinned(context, pages, Protection::Writable)
+            }
+            None => Ok(Self::Private(PrivateMemory::new(context, len)?, kind)),
         }
     }
 
-    pub fn kind(&self) -> MemoryKind {
-        match *self.0 {
-            Storage::Host(_) => MemoryKind::Host,
-            Storage::Pinned(..) => MemoryKind::Pinned,
-            Storage::Created { .. } | Storage::Imported(_) => MemoryKind::Mmap,
-            Storage::Allocated(_) | Storage::Opened(_) | Storage::Foreign(_) => MemoryKind::Legacy,
+    pub(crate) fn kind(&self) -> MemoryKind {
+        match self {
+            Self::Host(_) => MemoryKind::Host,
+            Self::Pinned(_) => MemoryKind::Pinned,
+            Self::Virtual(_) => MemoryKind::Mmap,
+            Self::Allocated(_) | Self::Opened(_) | Self::Foreign(..) => MemoryKind::Legacy,
+            Self::Private(_, kind) => *kind,
         }
     }
 
     fn extent(&self) -> (Pointer, usize) {
-        match &*self.0 {
-            Storage::Host(pages) => (Pointer::Host(pages.as_ptr() as usize), pages.len()),
-            Storage::Pinned(registration, pages) => {
-                (Pointer::Device(registration.address()), pages.len())
-            }
-            Storage::Created { mapping: Virtual { address, len, .. }, .. }
-            | Storage::Imported(Virtual { address, len, .. })
-            | Storage::Allocated(Allocation { address, len, .. })
-            | Storage::Opened(Opened { address, len, .. })
-            | Storage::Foreign(ForeignAllocation { address, len, .. }) => {
-                (Pointer::Device(*address), *len)
-            }
+        match self {
+            Self::Host(pages) => (Pointer::Host(pages.as_ptr() as usize), pages.len()),
+            Self::Pinned(it) => (Pointer::Device(it.address), it.pages.len()),
+            Self::Virtual(Virtual { address, len, .. })
+            | Self::Allocated(Allocation { address, len, .. })
+            | Self::Opened(Opened { address, len, .. })
+            | Self::Foreign(address, len) => (Pointer::Device(*address), *len),
+            Self::Private(memory, _) => (memory.start(), memory.size()),
         }
     }
 
     /// Its first byte: for the GPU if that can read it, and else for the CPU.
-    pub fn start(&self) -> Pointer {
+    pub(crate) fn start(&self) -> Pointer {
         self.extent().0
     }
 
-    pub fn len(&self) -> usize {
-        self.extent().1
-    }
-
-    /// Its host pages, if the CPU can read it.
-    pub fn pages(&self) -> Option<&Pages> {
-        match &*self.0 {
-            Storage::Host(pages) | Storage::Pinned(_, pages) => Some(pages),
-            _ => None,
+    /// Its first byte for the CPU, if that can read it.
+    pub(crate) fn host_start(&self) -> Option<*mut u8> {
+        match self.start() {
+            Pointer::Host(address) => Some(address as *mut u8),
+            Pointer::Device(_) => self.pages().map(|pages| pages.as_ptr()),
         }
     }
 
-    /// The fence word at `index`, if this is host memory that has one.
-    pub fn word(&self, index: u32) -> Option<u32> {
-        self.pages()?.word(index)
+    pub(crate) fn len(&self) -> usize {
+        self.extent().1
+    }
+
+    /// Its shared host pages, if it has any.
+    pub(crate) fn pages(&self) -> Option<&Arc<Pages>> {
+        match self {
+            Self::Host(pages) | Self::Pinned(Registration { pages, .. }) => Some(pages),
+            _ => None,
+        }
+    }
+}
+
+/// Values that a caller caches on a region, at most one of each type.
+#[derive(Default)]
+pub(crate) struct Attachments(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+
+impl Attachments {
+    pub(crate) fn get<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut values = self.0.lock();
+        values.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
+            let value = Arc::<T>::default();
+            values.push(value.clone());
+            value
+        })
     }
 }

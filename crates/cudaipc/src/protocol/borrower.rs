@@ -13,23 +13,45 @@ use crate::{Delivery, Error, Event, Format, Layout, Result, limits, printable};
 pub trait Mapped: Clone {
     /// The fence word at `index`, if it has one.
     fn word(&self, index: u32) -> Option<u32>;
+
+    /// Whether it could not be mapped, so that its frames need a `Download`.
+    fn is_absent(&self) -> bool {
+        false
+    }
 }
 
 /// A frame that has been announced and checked.
-pub struct Announced<M> {
+pub struct QueuedFrame<M> {
     pub message: wire::Frame,
     pub format: Arc<Format>,
     pub layout: Layout,
     pub region: M,
-    fence_page: Option<M>,
+    /// With its page.
+    fence: Option<(M, wire::Fence)>,
+    /// Its number among the frames that were meant for this subscriber.
+    position: u64,
+    /// Its download has failed.
+    is_lost: bool,
 }
 
-impl<M: Mapped> Announced<M> {
+/// A word that is used again counts up, so one that is past the value has had it.
+fn has_fired((page, fence): &(impl Mapped, wire::Fence)) -> bool {
+    page.word(fence.index).is_some_and(|word| word.wrapping_sub(fence.value).cast_signed() >= 0)
+}
+
+impl<M: Mapped> QueuedFrame<M> {
     fn is_complete(&self) -> bool {
-        match (&self.fence_page, self.message.fence) {
-            (Some(page), Some(fence)) => page.word(fence.index) == Some(fence.value),
-            _ => true,
-        }
+        !self.region.is_absent() && self.fence.as_ref().is_none_or(has_fired)
+    }
+
+    fn awaits_download(&self) -> bool {
+        self.region.is_absent() && !self.is_lost
+    }
+
+    /// Tells whether the frame is complete, even after it has been released.
+    pub fn watch_fence(&self) -> impl Fn() -> bool + use<M> {
+        let fence = self.fence.clone();
+        move || fence.as_ref().is_none_or(has_fired)
     }
 
     fn published(&self) -> Duration {
@@ -39,10 +61,11 @@ impl<M: Mapped> Announced<M> {
 
 /// What a publisher's messages come to, in the order that it sent them.
 pub enum Delivered<M> {
-    Frame(Box<Announced<M>>),
+    Frame(Box<QueuedFrame<M>>),
     Event(Event),
     End,
     Goodbye,
+    Failure(String),
     Refusal { reason: String, retry: bool },
 }
 
@@ -65,13 +88,35 @@ pub enum Reaction {
     Greeted(wire::Greeting),
     Welcomed(Delivery),
     Demoted,
-    /// Say `EndSeen`.
+    /// Say `EndSeen`, once no download is awaited.
     SawEnd,
+    /// A download has ended, or has failed for this reason.
+    Downloaded(Option<String>),
+}
+
+/// How far the publisher's messages have got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    New,
+    Greeted,
+    /// It has sent its last message.
+    Finished,
+}
+
+/// The state of the socket's receiving side.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Input {
+    Open,
+    /// The publisher has hung up or failed, so a fence that has not fired may never fire.
+    HungUp,
+    /// The socket has also returned EOF.
+    Eof,
 }
 
 pub struct Borrower<M> {
     window: u32,
-    is_greeted: bool,
+    stage: Stage,
+    input: Input,
     delivery: Option<Delivery>,
     /// Each with its size.
     regions: BTreeMap<u64, (M, usize)>,
@@ -80,9 +125,14 @@ pub struct Borrower<M> {
     queue: VecDeque<(Delivered<M>, usize)>,
     queued_bytes: usize,
     queued_frames: u32,
+    /// The same in small buffers.
+    queued_weight: u32,
     /// The sequence number after the last one announced.
     unread: u64,
-    /// The sequence number after the last one delivered.
+    /// How many frames were not meant for us.
+    omitted: u64,
+    /// The positions after that of the last frame announced, and of the last one delivered.
+    unannounced: u64,
     undelivered: u64,
     /// Queued frames before this sequence number are skipped.
     fresh_from: u64,
@@ -90,33 +140,28 @@ pub struct Borrower<M> {
     is_behind: bool,
     /// The whole queue was skipped for that newer frame, and nothing was delivered since.
     gave_up_queue: bool,
-    /// Nothing more will come.
-    is_over: bool,
-    /// The publisher has hung up, so a fence that has not fired never will.
-    is_dead: bool,
-    /// And there is nothing more of it to read.
-    is_gone: bool,
 }
 
 impl<M: Mapped> Borrower<M> {
     pub fn new(window: u32) -> Self {
         Self {
             window,
-            is_greeted: false,
+            stage: Stage::New,
+            input: Input::Open,
             delivery: None,
             regions: BTreeMap::new(),
             format: None,
             queue: VecDeque::new(),
             queued_bytes: 0,
             queued_frames: 0,
+            queued_weight: 0,
             unread: 0,
+            omitted: 0,
+            unannounced: 0,
             undelivered: 0,
             fresh_from: 0,
             is_behind: false,
             gave_up_queue: false,
-            is_over: false,
-            is_dead: false,
-            is_gone: false,
         }
     }
 
@@ -140,12 +185,12 @@ impl<M: Mapped> Borrower<M> {
 
     /// Whether the publisher has a newer frame than any that is queued, and may yet send it.
     pub fn is_behind(&self) -> bool {
-        self.is_behind && !self.is_over
+        self.is_behind && self.stage != Stage::Finished
     }
 
     /// Whether there is room to take in more.
     pub fn wants_input(&self) -> bool {
-        !self.is_gone
+        !self.is_at_eof()
             && self.queue.len() < limits::QUEUED_EVENTS
             && self.queued_bytes < limits::QUEUED_BYTES
     }
@@ -154,7 +199,7 @@ impl<M: Mapped> Borrower<M> {
     /// looks for something fresher.
     pub fn has_enough(&self) -> bool {
         self.delivery == Some(Delivery::Lossless)
-            && self.frames().next().is_some_and(Announced::is_complete)
+            && self.frames().next().is_some_and(QueuedFrame::is_complete)
     }
 
     /// Takes in a message of `len` bytes. `map` maps the region that it announces, if it does.
@@ -166,16 +211,25 @@ impl<M: Mapped> Borrower<M> {
     ) -> Result<Reaction> {
         let mut reaction = Reaction::None;
         let delivered = match message {
-            _ if self.is_over => return Ok(reaction),
+            // The downloads of the last frames may follow a publisher's last word.
+            FromPublisher::Download(download) => return self.take_download(download),
+            FromPublisher::Region(region) if self.awaits_download() => {
+                return self.add_region(&region, map).map(|()| reaction);
+            }
+            _ if self.stage == Stage::Finished => return Ok(reaction),
+            FromPublisher::Wake(_) => return Ok(reaction),
             FromPublisher::Refusal(wire::Refusal { reason, retry }) => {
-                self.is_over = true;
+                self.stage = Stage::Finished;
                 Delivered::Refusal { reason: printable(&reason), retry }
             }
             FromPublisher::Greeting(greeting) => {
-                require!(!std::mem::replace(&mut self.is_greeted, true), "it greeted twice");
+                require!(self.stage == Stage::New, "it greeted twice");
+                self.stage = Stage::Greeted;
                 return Ok(Reaction::Greeted(greeting));
             }
-            _ if !self.is_greeted => return Err(Error::Protocol("it did not greet".into())),
+            _ if self.stage == Stage::New => {
+                return Err(Error::Protocol("it did not greet".into()));
+            }
             FromPublisher::Terms(terms) => return self.agree(&terms),
             _ if self.delivery.is_none() => return Err(Error::Protocol("it gave no terms".into())),
             FromPublisher::Report(_) => return Err(Error::Protocol("it reported unasked".into())),
@@ -193,6 +247,10 @@ impl<M: Mapped> Borrower<M> {
                 self.format = Some(Arc::new(Format::from_wire(format)?));
                 return Ok(reaction);
             }
+            FromPublisher::Omitted(omitted) => {
+                self.omitted = omitted.total;
+                return Ok(reaction);
+            }
             FromPublisher::Behind(_) => {
                 self.is_behind = true;
                 return Ok(reaction);
@@ -204,8 +262,12 @@ impl<M: Mapped> Borrower<M> {
                 Delivered::End
             }
             FromPublisher::Goodbye(_) => {
-                self.is_over = true;
+                self.stage = Stage::Finished;
                 Delivered::Goodbye
+            }
+            FromPublisher::Failure(failure) => {
+                (self.stage, self.input) = (Stage::Finished, Input::HungUp);
+                Delivered::Failure(printable(&failure.reason))
             }
         };
         self.queued_bytes += len;
@@ -217,7 +279,7 @@ impl<M: Mapped> Borrower<M> {
         let delivery = Delivery::lossless_if(terms.lossless);
         match (self.delivery.replace(delivery), delivery) {
             (None, _) => {
-                (self.unread, self.undelivered) = (terms.first, terms.first);
+                [self.unread, self.unannounced, self.undelivered] = [terms.first; 3];
                 Ok(Reaction::Welcomed(delivery))
             }
             (Some(Delivery::Lossless), Delivery::Latest) => Ok(Reaction::Demoted),
@@ -238,14 +300,13 @@ impl<M: Mapped> Borrower<M> {
         Ok(())
     }
 
-    fn check(&mut self, message: wire::Frame) -> Result<Announced<M>> {
+    fn check(&mut self, message: wire::Frame) -> Result<QueuedFrame<M>> {
         let sequence = message.sequence;
         require!((self.unread..u64::MAX).contains(&sequence), "frame {sequence} is out of order");
         // The last frame of a stream may exceed the window by one.
-        require!(self.queued_frames <= self.window, "it sent more frames than the window holds");
-        let format = self.format.clone();
-        let format =
-            format.ok_or_else(|| Error::Protocol("it sent a frame before a format".into()))?;
+        let has_room = self.queued_weight <= self.window * limits::SMALL_BUFFERS;
+        require!(has_room, "it sent more frames than the window holds");
+        let format = self.format_of(&message)?;
         let region = |id| {
             let unknown = || Error::Protocol(format!("frame {sequence} names unknown region {id}"));
             self.regions.get(&id).cloned().ok_or_else(unknown)
@@ -253,36 +314,81 @@ impl<M: Mapped> Borrower<M> {
         let (mapped, len) = region(message.region)?;
         let layout = message.layout()?;
         require!(layout.fits(format.extents(), len), "frame {sequence} lies outside its region");
-        let fence_page = message.fence.map(|fence| {
+        let fence = message.fence.map(|fence| {
             let (page, _) = region(fence.region)?;
             require!(
                 page.word(fence.index).is_some(),
                 "frame {sequence} has a fence outside its page"
             );
-            Ok(page)
+            Ok((page, fence))
         });
-        let fence_page = fence_page.transpose()?;
-        self.unread = sequence + 1;
+        let fence = fence.transpose()?;
+        let position = sequence.saturating_sub(self.omitted);
+        (self.unread, self.unannounced) = (sequence + 1, position + 1);
         self.queued_frames += 1;
+        self.queued_weight += format.weight();
         self.is_behind = false;
-        Ok(Announced { message, format, layout, region: mapped, fence_page })
+        Ok(QueuedFrame { message, format, layout, region: mapped, fence, position, is_lost: false })
+    }
+
+    /// Whether a frame in the queue has yet to be downloaded.
+    pub fn awaits_download(&self) -> bool {
+        self.frames().any(QueuedFrame::awaits_download)
+    }
+
+    /// Puts a frame's copy in its place, unless the frame has been skipped or needs none.
+    fn take_download(&mut self, download: wire::Download) -> Result<Reaction> {
+        let wire::Download { sequence, region, planes, failure } = download;
+        let frame = self.queue.iter_mut().find_map(|(delivered, _)| match delivered {
+            Delivered::Frame(frame) if frame.message.sequence == sequence => Some(frame),
+            _ => None,
+        });
+        let Some(frame) = frame.filter(|it| it.awaits_download()) else {
+            return Ok(Reaction::None);
+        };
+        if let Some(failure) = failure {
+            frame.is_lost = true;
+            return Ok(Reaction::Downloaded(Some(printable(&failure))));
+        }
+        let known = self.regions.get(&region).filter(|(mapped, _)| !mapped.is_absent());
+        let unknown = || format!("the download of frame {sequence} names unknown region {region}");
+        let (mapped, len) = known.ok_or_else(|| Error::Protocol(unknown()))?;
+        let layout = wire::Frame { planes, ..wire::Frame::default() }.layout()?;
+        let fits = layout.fits(frame.format.extents(), *len);
+        require!(fits, "the download of frame {sequence} lies outside its region");
+        (frame.region, frame.layout) = (mapped.clone(), layout);
+        (frame.fence, frame.message.fence) = (None, None);
+        Ok(Reaction::Downloaded(None))
+    }
+
+    fn format_of(&mut self, frame: &wire::Frame) -> Result<Arc<Format>> {
+        let format = self.format.as_mut();
+        let format =
+            format.ok_or_else(|| Error::Protocol("it sent a frame before a format".into()))?;
+        if let Some(media) = format.as_media()
+            && format.extents()[0].row_bytes != size(frame.size)
+        {
+            let resized = Format::media(media, size(frame.size));
+            *format = Arc::new(resized.map_err(|error| Error::Protocol(error.to_string()))?);
+        }
+        Ok(format.clone())
     }
 
     /// Notes that the publisher is gone.
     pub fn hang_up(&mut self) {
-        (self.is_over, self.is_dead, self.is_gone) = (true, true, true);
+        (self.stage, self.input) = (Stage::Finished, Input::Eof);
     }
 
     /// Notes that the publisher has hung up, while some of what it sent is still unread.
     pub fn expect_no_fences(&mut self) {
-        self.is_dead = true;
+        self.input = self.input.max(Input::HungUp);
     }
 
-    pub fn is_gone(&self) -> bool {
-        self.is_gone
+    pub fn is_at_eof(&self) -> bool {
+        self.input == Input::Eof
     }
 
-    fn frames(&self) -> impl DoubleEndedIterator<Item = &Announced<M>> {
+    fn frames(&self) -> impl DoubleEndedIterator<Item = &QueuedFrame<M>> {
         self.queue.iter().filter_map(|(delivered, _)| match delivered {
             Delivered::Frame(frame) => Some(&**frame),
             _ => None,
@@ -293,7 +399,7 @@ impl<M: Mapped> Borrower<M> {
     /// `patience`; up to that, bursts and jitter cost it nothing.
     pub fn step(&mut self, patience: Duration, now: Duration) -> Step<M> {
         if self.delivery == Some(Delivery::Latest) {
-            self.catch_up(patience, now);
+            self.mark_stale_frames(patience, now);
         }
         let skip = match self.queue.front() {
             None => return Step::AwaitMessage,
@@ -301,27 +407,55 @@ impl<M: Mapped> Borrower<M> {
                 let sequence = frame.message.sequence;
                 let is_stale = sequence < self.fresh_from;
                 let is_complete = frame.is_complete();
-                if !is_stale && !is_complete && !self.is_dead {
-                    return Step::AwaitFence(sequence);
+                if !is_stale && !is_complete && self.input == Input::Open {
+                    if !frame.region.is_absent() {
+                        return Step::AwaitFence(sequence);
+                    } else if !frame.is_lost && self.wants_input() {
+                        // With a full queue, the download could never be read.
+                        return Step::AwaitMessage;
+                    }
                 }
-                self.queued_frames -= 1;
                 let skip = is_stale || !is_complete;
                 self.gave_up_queue &= skip;
                 skip.then_some(sequence)
             }
             Some(_) => None,
         };
-        let (delivered, len) = self.queue.pop_front().expect("there is a front");
-        self.queued_bytes -= len;
-        skip.map_or(Step::Deliver(delivered), Step::Skip)
+        skip.map_or(Step::Deliver(self.pop()), Step::Skip)
     }
 
-    fn catch_up(&mut self, patience: Duration, now: Duration) {
-        let is_candidate = |frame: &&Announced<M>| frame.message.sequence >= self.fresh_from;
+    /// After [`Step::AwaitFence`], the frame that is waited for.
+    pub fn awaited(&self) -> &QueuedFrame<M> {
+        self.frames().next().expect("a frame is waited for")
+    }
+
+    /// After [`Step::AwaitFence`], takes that frame although it is incomplete.
+    pub fn take_awaited(&mut self) -> Delivered<M> {
+        self.gave_up_queue = false;
+        self.pop()
+    }
+
+    fn pop(&mut self) -> Delivered<M> {
+        let (delivered, len) = self.queue.pop_front().expect("there is a front");
+        self.queued_bytes -= len;
+        if let Delivered::Frame(frame) = &delivered {
+            self.queued_frames -= 1;
+            self.queued_weight -= frame.format.weight();
+        }
+        delivered
+    }
+
+    fn mark_stale_frames(&mut self, patience: Duration, now: Duration) {
+        let is_candidate = |frame: &&QueuedFrame<M>| frame.message.sequence >= self.fresh_from;
         let Some(oldest) = self.frames().find(is_candidate) else { return };
+        // Sound and encoded video are no use without what came before, so they are never stale.
+        if oldest.format.as_media().is_some_and(|media| !media.is_pictures()) {
+            return;
+        }
         let Some(newest) = self.frames().rev().find(|frame| frame.is_complete()) else { return };
         let (sequence, published) = (newest.message.sequence, newest.published());
-        // Never twice in a row, or a publisher that is always ahead would starve us.
+        // The queue is never given up twice in a row, or a publisher that is always ahead would
+        // starve us.
         let may_give_up = self.is_behind() && !self.gave_up_queue;
         if may_give_up && sequence + 1 == self.unread && now.saturating_sub(published) > patience {
             self.fresh_from = self.unread;
@@ -331,21 +465,21 @@ impl<M: Mapped> Borrower<M> {
         }
     }
 
-    /// Notes that the frame `sequence` was delivered, and gives how many before it were missed.
-    pub fn missed_before(&mut self, sequence: u64) -> u64 {
-        sequence.saturating_sub(std::mem::replace(&mut self.undelivered, sequence + 1))
+    /// Notes that a frame was delivered, and gives how many before it were missed.
+    pub fn missed_before(&mut self, frame: &QueuedFrame<M>) -> u64 {
+        frame.position.saturating_sub(std::mem::replace(&mut self.undelivered, frame.position + 1))
     }
 
     /// How many announced frames were missed after the last one delivered.
     pub fn missed_at_end(&self) -> u64 {
-        self.unread.saturating_sub(self.undelivered)
+        self.unannounced.saturating_sub(self.undelivered)
     }
 
     /// Empties the queue, and gives the sequence numbers of the frames in it.
     pub fn abandon(&mut self) -> Vec<u64> {
         let sequences = self.frames().map(|frame| frame.message.sequence).collect();
         self.queue.clear();
-        (self.queued_frames, self.queued_bytes) = (0, 0);
+        (self.queued_frames, self.queued_weight, self.queued_bytes) = (0, 0, 0);
         sequences
     }
 }

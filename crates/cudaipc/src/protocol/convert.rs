@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use super::wire;
 use crate::error::require;
 use crate::{
-    Content, Copies, DataType, Delivery, Error, Event, Extent, Format, Layout, MemoryKind, Peer,
-    PeerStats, Plane, PublisherStats, Result, Timing, Video, limits, printable,
+    Content, Copies, DataType, Delivery, Error, Event, Extent, Format, FrameId, Identity, Layout,
+    Media, MemoryKind, Peer, PeerStats, Plane, PublisherStats, PublisherStatus, Result,
+    StreamState, Timing, Video, limits, printable,
 };
 
 pub fn nanoseconds(time: Duration) -> u64 {
@@ -36,6 +37,11 @@ impl MemoryKind {
         }
     }
 
+    /// The bit of `Hello.features` which says that a subscriber maps this kind.
+    pub(crate) fn feature_bit(self) -> u64 {
+        1 << self.to_wire()
+    }
+
     pub(crate) fn from_wire(number: u32) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.to_wire() == number)
     }
@@ -50,6 +56,10 @@ impl Delivery {
 impl Format {
     pub(crate) fn to_wire(&self) -> wire::Format {
         let mut message = wire::Format::default();
+        if let Some(media) = self.as_media() {
+            message.media = Some(wire::Media { caps: media.caps().into() });
+            return message;
+        }
         match self.content().clone() {
             Content::Video(Video { pixel_format, width, height, caps }) => {
                 let extents = self.extents().iter().flat_map(|it| [it.row_bytes, it.rows]);
@@ -68,12 +78,12 @@ impl Format {
     }
 
     pub(crate) fn from_wire(message: wire::Format) -> Result<Self> {
-        let format = match (message.video, message.tensor) {
-            (Some(wire::Video { pixel_format, width, height, caps, extents }), None) => {
+        let format = match (message.video, message.tensor, message.media) {
+            (Some(wire::Video { pixel_format, width, height, caps, extents }), None, None) => {
                 let extents = pairs(&extents)?.map(|(row_bytes, rows)| Extent { row_bytes, rows });
                 Self::described(Video { pixel_format, width, height, caps }, extents.collect())
             }
-            (None, Some(tensor)) => {
+            (None, Some(tensor), None) => {
                 match (tensor.type_code.try_into(), tensor.type_bits.try_into()) {
                     (Ok(code), Ok(bits)) => Self::tensor(
                         DataType { code, bits },
@@ -82,6 +92,7 @@ impl Format {
                     _ => Err(Error::Invalid("its tensor has no valid type".into())),
                 }
             }
+            (None, None, Some(media)) => Media::new(&media.caps).and_then(|it| Self::media(&it, 0)),
             _ => Err(Error::Invalid("its format is neither a picture nor a tensor".into())),
         };
         format.map_err(|error| Error::Protocol(error.to_string()))
@@ -130,6 +141,21 @@ impl wire::Frame {
     }
 }
 
+impl From<Identity> for wire::Identity {
+    fn from(Identity { id: FrameId { stream, number }, shown }: Identity) -> Self {
+        let [x, y, width, height] = shown.unwrap_or_default();
+        Self { stream, number, x, y, width, height }
+    }
+}
+
+impl From<wire::Identity> for Identity {
+    fn from(wire::Identity { stream, number, x, y, width, height }: wire::Identity) -> Self {
+        let shown = [x, y, width, height];
+        let is_real = shown.iter().all(|it| it.is_finite()) && width > 0.0 && height > 0.0;
+        Self { id: FrameId { stream, number }, shown: is_real.then_some(shown) }
+    }
+}
+
 impl From<Event> for wire::Event {
     fn from(Event { name, body, sticky_key }: Event) -> Self {
         Self { name, body, sticky_key }
@@ -142,8 +168,17 @@ impl From<wire::Event> for Event {
     }
 }
 
-impl From<PublisherStats> for wire::Report {
-    fn from(stats: PublisherStats) -> Self {
+impl From<PublisherStatus> for wire::Report {
+    fn from(status: PublisherStatus) -> Self {
+        let PublisherStatus { stats, former_subscribers, state, frame_age, frame_interval } =
+            status;
+        let mut cause = Self::default();
+        match &state {
+            StreamState::WaitingForSubscribers(count) => cause.awaited_subscribers = *count,
+            StreamState::HeldUp(peers) => cause.held_up_by = peers.iter().map(|it| it.id).collect(),
+            StreamState::Failed(reason) => cause.failure = reason.clone(),
+            _ => {}
+        }
         let peer = |stats: PeerStats| wire::PeerReport {
             id: stats.peer.id,
             pid: stats.peer.pid,
@@ -168,11 +203,16 @@ impl From<PublisherStats> for wire::Report {
             regions: stats.regions,
             region_bytes: stats.region_bytes,
             subscribers: stats.subscribers.into_iter().map(peer).collect(),
+            former_subscribers: former_subscribers.into_iter().map(peer).collect(),
+            state: state.to_wire(),
+            frame_age: frame_age.map(nanoseconds),
+            frame_interval: frame_interval.map_or(0, nanoseconds),
+            ..cause
         }
     }
 }
 
-impl From<wire::Report> for PublisherStats {
+impl From<wire::Report> for PublisherStatus {
     fn from(report: wire::Report) -> Self {
         let peer = |report: wire::PeerReport| PeerStats {
             peer: Peer {
@@ -190,7 +230,8 @@ impl From<wire::Report> for PublisherStats {
             latency: Duration::from_nanos(report.latency),
         };
         let copies = report.copies.into_iter().map(|(reason, count)| (printable(&reason), count));
-        Self {
+        let peers = |reports: Vec<_>, most| reports.into_iter().take(most).map(peer).collect();
+        let stats = PublisherStats {
             format: printable(&report.format),
             memory: MemoryKind::from_wire(report.memory),
             delivery: Delivery::lossless_if(report.lossless),
@@ -200,12 +241,26 @@ impl From<wire::Report> for PublisherStats {
             copies: Copies(copies.collect()),
             regions: report.regions,
             region_bytes: report.region_bytes,
-            subscribers: report
-                .subscribers
-                .into_iter()
-                .take(limits::SUBSCRIBERS)
-                .map(peer)
-                .collect(),
-        }
+            subscribers: peers(report.subscribers, limits::SUBSCRIBERS),
+        };
+        let former_subscribers = peers(report.former_subscribers, limits::FORMER_SUBSCRIBERS);
+        let present = stats.subscribers.iter().map(|it| &it.peer);
+        let culprits = &report.held_up_by[..report.held_up_by.len().min(limits::SUBSCRIBERS)];
+        let state = match report.state {
+            1 => StreamState::WaitingForSubscribers(report.awaited_subscribers),
+            2 => StreamState::Flowing,
+            3 => StreamState::Paused,
+            4 => StreamState::NoFrames,
+            5 => StreamState::HeldUp(
+                present.filter(|it| culprits.contains(&it.id)).cloned().collect(),
+            ),
+            6 => StreamState::Ended,
+            7 => StreamState::Failed(printable(&report.failure)),
+            _ => StreamState::Unknown,
+        };
+        let frame_age = report.frame_age.map(Duration::from_nanos);
+        let frame_interval =
+            Some(report.frame_interval).filter(|it| *it > 0).map(Duration::from_nanos);
+        Self { stats, former_subscribers, state, frame_age, frame_interval }
     }
 }

@@ -46,17 +46,16 @@ pub fn encode<M: Kind>(message: &M) -> Vec<u8> {
     bytes
 }
 
-/// Like [`encode`], for a message whose size the user decides.
-pub fn encode_within_limit<M: Kind>(message: &M, what: &str) -> Result<Vec<u8>> {
-    let bytes = encode(message);
-    let len = bytes.len() - HEADER_BYTES;
+/// Checks a message whose size the user decides. It leaves room for a frame's last few fields.
+pub fn check_size(message: &impl Kind, what: &str) -> Result<()> {
+    let len = message.encoded_len() + USUAL_BYTES;
     if len > limits::MESSAGE_BYTES {
         return Err(Error::Invalid(format!(
             "{what} takes {len} bytes, and the limit is {} MiB; send large data as a frame",
             limits::MESSAGE_BYTES >> 20
         )));
     }
-    Ok(bytes)
+    Ok(())
 }
 
 /// Collects bytes as they arrive, and gives back whole messages.

@@ -40,6 +40,18 @@ pub fn encode(metas: &[Meta]) -> Result<Vec<u8>> {
     Ok(writer.cbor.into_writer())
 }
 
+/// Takes out the metas that would bring a frame past the limits, and gives their names.
+pub fn fit_metas(metas: &mut Vec<Meta>) -> Vec<String> {
+    let (mut bytes, mut values) = (limits::MESSAGE_BYTES - 1024, limits::META_VALUES);
+    let mut fits = |meta: &Meta| {
+        let mut writer = Writer { cbor: Encoder::new(Vec::new()), budget: Budget { values } };
+        writer.metas(std::slice::from_ref(meta)).ok()?;
+        (bytes, values) = (bytes.checked_sub(writer.cbor.writer().len())?, writer.budget.values);
+        Some(())
+    };
+    metas.extract_if(.., |meta| fits(meta).is_none()).map(|meta| meta.name).collect()
+}
+
 pub fn decode(bytes: &[u8]) -> Result<Vec<Meta>> {
     if bytes.is_empty() {
         return Ok(Vec::new());

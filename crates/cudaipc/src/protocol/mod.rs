@@ -10,6 +10,7 @@ pub mod inbox;
 pub mod lender;
 pub mod metas;
 pub mod nvcodec;
+pub mod rate;
 pub mod wire;
 
 #[cfg(test)]

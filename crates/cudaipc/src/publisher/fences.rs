@@ -1,42 +1,50 @@
 //! Making sure that no subscriber reads a frame before the GPU has written it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::Result;
-use crate::cuda::{Context, Fence, FencePage, Stream};
+use super::Shared;
+use crate::cuda::{Fence, FencePage, Stream};
+use crate::memory::SPARE_FOR;
+use crate::{Explain, PublisherNotice, Result, os};
 
 #[derive(Default)]
 pub(super) struct Fences {
-    /// For the context of the last frame that needed a fence.
-    page: Option<Arc<FencePage>>,
-    /// A context in which the GPU cannot signal: before CUDA 11.7, or with no registered memory.
-    cannot_signal: Option<Context>,
+    /// One for each context, with when it was last used.
+    pages: Vec<(Arc<FencePage>, Duration)>,
+    is_written_by_cpu: bool,
 }
 
 impl Fences {
-    /// A fence behind the work on `stream`, or `None` if that work has ended. Where the GPU cannot
-    /// signal, this waits for it.
-    pub fn behind(&mut self, stream: &Stream) -> Result<Option<Fence>> {
-        let _entered = stream.context().enter()?;
-        if stream.is_idle()? {
-            return Ok(None);
+    /// A fence behind the work on `stream`, or `None` if that work has ended.
+    pub(super) fn behind(
+        &mut self,
+        stream: &Stream,
+        shared: &Arc<Shared>,
+    ) -> Result<Option<Fence>> {
+        let _entered = stream.context().enter();
+        match stream.is_idle() {
+            Ok(true) => return Ok(None),
+            Err(error) if error.is_fatal() => return Err(error.into()),
+            Ok(false) | Err(_) => {}
         }
-        if self.cannot_signal.as_ref() != Some(stream.context()) {
-            match self.queue(stream) {
-                Ok(Some(fence)) => return Ok(Some(fence)),
-                Ok(None) => {}
-                Err(_) => self.cannot_signal = Some(stream.context().clone()),
+        let now = os::now();
+        let known = self.pages.iter().position(|(page, _)| page.context == *stream.context());
+        let page = match known {
+            Some(index) => self.pages.swap_remove(index).0,
+            None => {
+                self.pages.retain(|(_, used)| now < *used + SPARE_FOR);
+                FencePage::new(stream.context())?
             }
-        }
-        stream.synchronize()?;
-        Ok(None)
-    }
-
-    fn queue(&mut self, stream: &Stream) -> Result<Option<Fence>> {
-        let page = match self.page.take().filter(|page| page.context() == stream.context()) {
-            Some(page) => page,
-            None => FencePage::new(stream.context())?,
         };
-        Ok(self.page.insert(page).queue(stream)?)
+        self.pages.push((page.clone(), now));
+        let (fence, failure) = (page.queue(stream)?, page.failure());
+        if std::mem::replace(&mut self.is_written_by_cpu, failure.is_some()) != failure.is_some() {
+            shared.notify(match failure {
+                Some(error) => PublisherNotice::SlowFences(error.cause()),
+                None => PublisherNotice::FastFences,
+            });
+        }
+        Ok(Some(fence))
     }
 }

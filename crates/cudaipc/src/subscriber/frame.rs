@@ -1,94 +1,19 @@
-//! A received frame, and the loan behind it.
+//! A received frame.
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cuda::{Completion, Context, Stream};
-use crate::memory::{Attachments, Import};
-use crate::{Error, Format, Layout, MemoryKind, Meta, Pointer, Result, Timing, View, janitor};
-
-/// Where a loan goes back to.
-pub(super) trait Creditor: Send + Sync {
-    /// The caller has let go of a frame, although the GPU may not have.
-    fn let_go(&self);
-    /// Returns a loan. `latency` is `None` for a frame that was never used.
-    fn release(&self, sequence: u64, latency: Option<Duration>);
-    /// A region has been unmapped.
-    fn unmapped(&self, region: u64);
-}
-
-/// A publisher's region, mapped for as long as it is announced or has a frame on loan.
-pub(super) struct Mapping {
-    // Dropped in this order, and each in the background, so that the publisher is told last.
-    attachments: Attachments,
-    pub import: Import,
-    /// What the publisher said. The mapping may be larger.
-    size: usize,
-    receipt: Receipt,
-}
-
-struct Receipt {
-    creditor: Arc<dyn Creditor>,
-    region: u64,
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        let (creditor, region) = (self.creditor.clone(), self.region);
-        janitor::soon(move || creditor.unmapped(region));
-    }
-}
-
-impl Mapping {
-    pub fn new(region: u64, size: usize, import: Import, creditor: Arc<dyn Creditor>) -> Arc<Self> {
-        let receipt = Receipt { creditor, region };
-        Arc::new(Self { attachments: Attachments::new(), import, size, receipt })
-    }
-}
-
-/// Returns the frame when dropped.
-pub(super) struct Loan {
-    pub mapping: Arc<Mapping>,
-    pub sequence: u64,
-    pub latency: Option<Duration>,
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        self.mapping.receipt.creditor.release(self.sequence, self.latency);
-    }
-}
-
-/// The GPU work that may still be reading a frame when it is dropped.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Readers {
-    /// Anything queued in the frame's context. Before CUDA 12.5, that leaves out non-blocking
-    /// streams. Dropping such a frame breaks a graph capture that is under way.
-    #[default]
-    Context,
-    /// What is queued on these streams. An empty list means that the GPU is not reading it.
-    Streams(Vec<Stream>),
-}
-
-impl Readers {
-    /// Drops `value` once this work in `context` has ended, in the background if it has not yet.
-    pub fn then_drop(&self, context: &Context, value: impl Send + 'static) {
-        // Recording fails in a context that has failed, where nothing is running any more.
-        let work: Vec<_> = match self {
-            Readers::Context => {
-                let _entered = context.enter();
-                Completion::of_context(context).into_iter().filter(|it| !it.has_ended()).collect()
-            }
-            // A query from this thread could break a graph capture, so these are not tried here.
-            Readers::Streams(streams) => streams.iter().flat_map(Completion::of_stream).collect(),
-        };
-        if !work.is_empty() {
-            Completion::hold(value, work);
-        }
-    }
-}
+use super::gate::Gate;
+use super::mapping::{Loan, Mapping};
+use super::window::Slot;
+use crate::cuda::{Context, Stream};
+use crate::memory::{Memory, Route, Transfer};
+use crate::{
+    Content, Error, Event, Format, FrameId, Identity, Layout, MemoryKind, Meta, Pointer, Readers,
+    Result, Timing, View,
+};
 
 /// Everything about a frame but its memory.
 pub(super) struct Details {
@@ -98,11 +23,15 @@ pub(super) struct Details {
     pub published: Duration,
     pub metas: Vec<Meta>,
     pub missed: u64,
-    pub crowds_window: bool,
+    pub identity: Identity,
+    pub received: Duration,
+    /// The segment and the tags that were in force.
+    pub events: Option<Arc<Vec<Event>>>,
 }
 
-/// A complete frame, on loan from its publisher. It is read-only, and it stays valid and unchanged
-/// until it is dropped, whatever becomes of the subscriber or the publisher.
+/// A frame on loan from its publisher. It is read-only, and it stays valid and unchanged until it is
+/// dropped, whatever becomes of the subscriber or the publisher. It is complete on arrival, unless the
+/// subscriber [waits on the GPU](crate::WaitOn::Gpu).
 ///
 /// Dropping never blocks. The loan goes back once the GPU work of its [`Readers`] has ended.
 pub struct Frame {
@@ -110,25 +39,61 @@ pub struct Frame {
     loan: Option<Loan>,
     /// Boxed, since a frame is moved many times on its way.
     details: Box<Details>,
+    /// A copy has none.
+    slot: Option<Slot>,
     readers: Readers,
+    /// Present if it, or the frame that it is a copy of, was handed over before it was complete.
+    gate: Option<Arc<Gate>>,
 }
 
 impl Frame {
-    pub(super) fn new(loan: Loan, details: Details) -> Self {
-        Self { loan: Some(loan), details: Box::new(details), readers: Readers::default() }
+    pub(super) fn new(loan: Loan, details: Details, slot: Option<Slot>) -> Self {
+        Self {
+            loan: Some(loan),
+            details: Box::new(details),
+            slot,
+            readers: Readers::default(),
+            gate: None,
+        }
+    }
+
+    pub(super) fn behind(mut self, gate: Option<Arc<Gate>>) -> Self {
+        self.gate = gate;
+        self
+    }
+
+    /// Under [`WaitOn::Gpu`](crate::WaitOn), waits until the GPU work that is behind this frame may
+    /// run, and tells whether the frame was complete by then. Otherwise it is true at once.
+    pub fn wait_until_complete(&self) -> bool {
+        self.gate.as_deref().is_none_or(Gate::wait)
+    }
+
+    /// Whether [`wait_until_complete`](Self::wait_until_complete) would wait now.
+    pub fn is_being_written(&self) -> bool {
+        self.gate.as_deref().is_some_and(Gate::is_closed)
     }
 
     fn loan(&self) -> &Loan {
         self.loan.as_ref().expect("present until dropped")
     }
 
-    fn import(&self) -> &Import {
-        &self.loan().mapping.import
+    fn mapping(&self) -> &Mapping {
+        &self.loan().mapping
     }
 
     /// Its number among the frames of its publisher, from 0.
     pub fn sequence(&self) -> u64 {
         self.loan().sequence
+    }
+
+    /// The id that its first publisher gave it, which relays, conversions and filters keep.
+    pub fn id(&self) -> FrameId {
+        self.details.identity.id
+    }
+
+    /// Its id, and the part of the original frame that it shows.
+    pub fn identity(&self) -> Identity {
+        self.details.identity
     }
 
     /// How many frames were missed just before this one.
@@ -169,32 +134,38 @@ impl Frame {
     /// Whether so many frames were already held when this one came that keeping it too could stop
     /// the stream. A caller that may keep it for long should keep a copy instead.
     pub fn crowds_window(&self) -> bool {
-        self.details.crowds_window
+        self.slot.as_ref().is_some_and(|slot| slot.is_crowded)
+    }
+
+    /// Whether it is a [`copy`](Self::copy), which takes no place in the window.
+    pub fn is_copy(&self) -> bool {
+        self.mapping().is_copy()
     }
 
     /// Its kind of memory.
     pub fn memory(&self) -> MemoryKind {
-        self.import().memory.kind()
+        self.mapping().memory().kind()
     }
 
     /// The context to read it in, unless it is host memory.
     pub fn context(&self) -> Option<&Context> {
-        self.import().context.as_ref()
+        self.mapping().context.as_ref()
     }
 
     /// The first byte of its region: for the GPU if that can read it, and else for the CPU.
     pub fn start(&self) -> Pointer {
-        self.import().memory.start()
+        self.mapping().memory().start()
     }
 
     /// The size of its region in bytes.
     pub fn region_size(&self) -> usize {
-        self.loan().mapping.size
+        self.mapping().size
     }
 
     /// Its whole region, if the CPU can read that. The [`layout`](Self::layout) finds the planes.
+    /// This trusts the publisher not to write to a frame that is on loan.
     pub fn bytes(&self) -> Option<&[u8]> {
-        let start = self.import().memory.pages()?.as_ptr();
+        let start = self.mapping().memory().host_start()?;
         // SAFETY: the loan keeps that many bytes mapped, and the publisher from writing the frame.
         Some(unsafe { std::slice::from_raw_parts(start, self.region_size()) })
     }
@@ -203,6 +174,76 @@ impl Frame {
     pub fn view(&self) -> View {
         let on_host = self.bytes().map(|bytes| Pointer::Host(bytes.as_ptr() as usize));
         View::new(on_host.unwrap_or(self.start()), self.layout())
+    }
+
+    /// The same frame in memory of this process, which can be read in the same ways and kept for any
+    /// time. This waits for the copy, but for none of the application's GPU work.
+    pub fn copy(&self) -> Result<Self> {
+        self.derive(self.format().clone(), self.metas().to_vec(), |to, stream| {
+            // SAFETY: both views hold planes of this format, and the stream is waited for.
+            unsafe { crate::copy(&self.view(), to, self.format().extents(), stream) }
+        })
+    }
+
+    /// A frame like a [`copy`](Self::copy), but of another format and with other metas. `fill` gets
+    /// its planes, and the stream to use if those are on a GPU, which is waited for afterwards.
+    #[doc(hidden)]
+    pub fn derive(
+        &self,
+        format: Arc<Format>,
+        metas: Vec<Meta>,
+        fill: impl FnOnce(&View, Option<&Stream>) -> Result<()>,
+    ) -> Result<Self> {
+        let (frame, planes) = self.blank(format, metas, self.memory(), self.context())?;
+        self.on_own_stream(|stream| fill(&planes, stream)).map(|()| frame)
+    }
+
+    /// A [`copy`](Self::copy) in `context`, and its route if that is on another GPU.
+    #[doc(hidden)]
+    pub fn copy_to(
+        &self,
+        context: &Context,
+        transfer: &mut Transfer,
+    ) -> Result<(Self, Option<Route>)> {
+        let kind = if self.memory().is_on_host() { MemoryKind::Legacy } else { self.memory() };
+        let (format, metas) = (self.format().clone(), self.metas().to_vec());
+        let (frame, planes) = self.blank(format, metas, kind, Some(context))?;
+        // SAFETY: the planes are new ones of this format, in that context.
+        let route = unsafe { transfer.copy(self, &planes, Some(&context.own_stream()?)) }?;
+        Ok((frame, route))
+    }
+
+    /// A frame that takes this one's place, and its planes, which have yet to be written.
+    fn blank(
+        &self,
+        format: Arc<Format>,
+        metas: Vec<Meta>,
+        kind: MemoryKind,
+        context: Option<&Context>,
+    ) -> Result<(Self, View)> {
+        let extents = format.extents();
+        let layout = match (context, format.content()) {
+            (Some(context), Content::Video(_)) => {
+                Layout::pitched(extents, context.pitch_alignment())
+            }
+            _ => Layout::packed(extents),
+        };
+        let size = layout.size(extents);
+        let memory = Arc::new(Memory::private(kind, context, size)?);
+        let on_host = memory.host_start().map(|start| Pointer::Host(start as usize));
+        let planes = View::new(on_host.unwrap_or(memory.start()), &layout);
+        let loan = Loan::new(
+            Mapping::new(memory, context.cloned(), size, None),
+            self.sequence(),
+            Duration::ZERO,
+        );
+        let mut identity = self.identity();
+        if metas.iter().all(|meta| meta.name != "crop") {
+            identity = identity.cropped(self.format(), self.metas());
+        }
+        let events = self.events().cloned();
+        let details = Details { format, layout, metas, identity, events, ..*self.details };
+        Ok((Self::new(loan, details, None).behind(self.gate.clone()), planes))
     }
 
     /// A copy in host memory, [packed](Layout::packed).
@@ -229,12 +270,18 @@ impl Frame {
             return Err(Error::Invalid(format!("the frame needs {needed} bytes, not {size}")));
         }
         let to = View::new(Pointer::Host(destination as usize), &layout);
-        let stream =
-            self.context().filter(|_| self.bytes().is_none()).map(Stream::new).transpose()?;
-        // SAFETY: both sides hold the planes, and the copy ends before this function does.
-        let copied = unsafe { crate::copy(&self.view(), &to, extents, stream.as_ref()) };
-        stream.iter().try_for_each(Stream::synchronize)?;
-        copied
+        // SAFETY: both sides hold the planes, and the stream is waited for.
+        self.on_own_stream(|stream| unsafe { crate::copy(&self.view(), &to, extents, stream) })
+    }
+
+    /// Calls `work` with a stream if only a GPU can read this frame, and then waits for the stream.
+    fn on_own_stream(&self, work: impl FnOnce(Option<&Stream>) -> Result<()>) -> Result<()> {
+        self.wait_until_complete();
+        let context = self.context().filter(|_| self.bytes().is_none());
+        let stream = context.map(Context::own_stream).transpose()?;
+        let outcome = work(stream.as_ref());
+        stream.map_or(Ok(()), |stream| stream.synchronize())?;
+        outcome
     }
 
     /// Says which GPU work may still be reading the frame when it is dropped.
@@ -245,7 +292,28 @@ impl Frame {
     /// The one value of type `T` of the frame's region, made on first use and dropped, in the
     /// background, before the region is unmapped. It must not hold a frame.
     pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        self.loan().mapping.attachments.get()
+        self.mapping().attachments().get()
+    }
+
+    pub(crate) fn storage(&self) -> &Memory {
+        self.mapping().memory()
+    }
+
+    pub(crate) fn received(&self) -> Duration {
+        self.details.received
+    }
+
+    pub(crate) fn events(&self) -> Option<&Arc<Vec<Event>>> {
+        self.details.events.as_ref()
+    }
+
+    pub(super) fn with_metas(mut self, metas: Vec<Meta>) -> Self {
+        self.details.metas = metas;
+        self
+    }
+
+    pub(super) fn timing_mut(&mut self) -> &mut Timing {
+        &mut self.details.timing
     }
 
     pub(super) fn add_missed(&mut self, count: u64) {
@@ -255,16 +323,18 @@ impl Frame {
     /// Gives the frame back as one that was never used.
     pub(super) fn skip(mut self) {
         self.readers = Readers::Streams(Vec::new());
-        self.loan.iter_mut().for_each(|loan| loan.latency = None);
+        if let Some(loan) = &mut self.loan {
+            loan.latency = None;
+        }
     }
 }
 
 impl Drop for Frame {
     fn drop(&mut self) {
         let loan = self.loan.take().expect("present until dropped");
-        loan.mapping.receipt.creditor.let_go();
-        if let Some(context) = loan.mapping.import.context.clone() {
-            self.readers.then_drop(&context, loan);
+        self.slot = None;
+        if let Some(context) = loan.mapping.context.clone() {
+            self.readers.when_ended(&context, move |_| drop(loan));
         }
     }
 }

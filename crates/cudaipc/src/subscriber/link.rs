@@ -1,20 +1,22 @@
-//! The subscriber's half of a connection that loans share. It closes after the last of them.
+//! The sending side of a subscriber's socket. Its loans share it, and it closes after the last.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::frame::Creditor;
+use super::mapping::ReleaseSink;
 use crate::os::Socket;
 use crate::protocol::convert::nanoseconds;
 use crate::protocol::{framing, wire};
+use crate::retry::{Backoff, RETRY};
+use crate::sync::Mutex;
+use crate::{Address, background};
 
-pub(super) struct Link {
-    pub socket: Arc<Socket>,
-    /// The frames that the caller has been given and has not dropped.
-    held: AtomicU32,
+#[derive(Clone)]
+pub(super) struct Link(Arc<Inner>);
+
+struct Inner {
+    socket: Socket,
+    address: Address,
     outbox: Mutex<Outbox>,
 }
 
@@ -26,43 +28,73 @@ struct Outbox {
     release: wire::Release,
     /// How many of those to collect before sending them.
     batch: usize,
+    backoff: Backoff,
+    is_retry_due: bool,
 }
 
 impl Link {
-    pub fn new(socket: Arc<Socket>) -> Self {
-        Self { socket, held: AtomicU32::new(0), outbox: Mutex::default() }
+    pub(super) fn new(socket: Socket, address: Address) -> Self {
+        Self(Arc::new(Inner { socket, address, outbox: Mutex::default() }))
     }
 
-    pub fn held(&self) -> u32 {
-        self.held.load(Ordering::Relaxed)
+    pub(super) fn socket(&self) -> &Socket {
+        &self.0.socket
     }
 
-    /// Counts one more frame as held, and gives how many were before.
-    pub fn hold(&self) -> u32 {
-        self.held.fetch_add(1, Ordering::Relaxed)
+    pub(super) fn address(&self) -> &Address {
+        &self.0.address
     }
 
-    pub fn send_bytes(&self, bytes: &[u8]) {
-        let mut outbox = self.outbox.lock();
-        outbox.encode_releases();
-        outbox.bytes.extend_from_slice(bytes);
-        send_some(&mut outbox.bytes, &self.socket);
+    /// Sends the bytes that `append` adds, behind everything that came before.
+    pub(super) fn send_with(&self, append: impl FnOnce(&mut Vec<u8>)) {
+        self.change(|outbox| {
+            outbox.encode_releases();
+            append(&mut outbox.bytes);
+        });
     }
 
-    pub fn send(&self, message: &impl wire::Kind) {
-        self.send_bytes(&framing::encode(message));
+    pub(super) fn send(&self, message: &impl wire::Kind) {
+        self.send_with(|bytes| framing::append(message, bytes));
     }
 
     /// From now on, sends releases `batch` at a time. Whatever is due goes out now.
-    pub fn set_batch(&self, batch: usize) {
-        let mut outbox = self.outbox.lock();
-        outbox.batch = batch;
-        outbox.flush_if_due(&self.socket);
+    pub(super) fn set_batch(&self, batch: usize) {
+        self.change(|outbox| outbox.batch = batch);
     }
 
     /// How many bytes wait for room in the socket.
-    pub fn backlog(&self) -> usize {
-        self.outbox.lock().bytes.len()
+    pub(super) fn backlog(&self) -> usize {
+        self.0.outbox.lock().bytes.len()
+    }
+
+    fn retry(&self) {
+        self.change(|outbox| outbox.is_retry_due = false);
+    }
+
+    /// Changes the outbox, and sends what is due. What the socket does not take is tried again by
+    /// a timer, because a release must arrive even if the subscriber is never called again.
+    fn change(&self, change: impl FnOnce(&mut Outbox)) {
+        let mut outbox = self.0.outbox.lock();
+        change(&mut outbox);
+        if outbox.release.sequences.len() >= outbox.batch {
+            outbox.encode_releases();
+        }
+        if outbox.bytes.is_empty() {
+            return;
+        }
+        // A publisher that is gone needs nothing back.
+        let sent =
+            self.socket().send(&outbox.bytes, None).map(|it| it.unwrap_or(outbox.bytes.len()));
+        let note = |error: &_| log::debug!("{}: will try again: {error}", self.address());
+        let sent = sent.inspect_err(note).unwrap_or(0);
+        outbox.bytes.drain(..sent);
+        if outbox.bytes.is_empty() {
+            outbox.backoff = Backoff::default();
+        } else if !std::mem::replace(&mut outbox.is_retry_due, true) {
+            let link = Arc::downgrade(&self.0);
+            let retry = |link| Self(link).retry();
+            background::after(outbox.backoff.next(RETRY), move || _ = link.upgrade().map(retry));
+        }
     }
 }
 
@@ -73,40 +105,23 @@ impl Outbox {
             prost::Message::clear(&mut self.release);
         }
     }
-
-    fn flush_if_due(&mut self, socket: &Socket) {
-        if self.release.sequences.len() >= self.batch {
-            self.encode_releases();
-        }
-        send_some(&mut self.bytes, socket);
-    }
 }
 
-/// Takes from `bytes` what the socket has room for.
-pub(super) fn send_some(bytes: &mut Vec<u8>, socket: &Socket) {
-    if !bytes.is_empty() {
-        // A publisher that is gone needs nothing back. Reading finds that out.
-        let sent = socket.send(bytes, None).ok().flatten().unwrap_or(bytes.len());
-        bytes.drain(..sent);
-    }
-}
-
-impl Creditor for Link {
-    fn let_go(&self) {
-        self.held.fetch_sub(1, Ordering::Relaxed);
-    }
-
+impl ReleaseSink for Link {
     fn release(&self, sequence: u64, latency: Option<Duration>) {
-        let mut outbox = self.outbox.lock();
-        outbox.release.sequences.push(sequence);
-        match latency {
-            Some(latency) => outbox.release.latency = nanoseconds(latency),
-            None => outbox.release.skipped += 1,
-        }
-        outbox.flush_if_due(&self.socket);
+        let how = if latency.is_some() { "" } else { " unseen" };
+        log::trace!("{}: releasing frame {sequence}{how}", self.address());
+        self.change(|outbox| {
+            outbox.release.sequences.push(sequence);
+            match latency {
+                Some(latency) => outbox.release.latency = nanoseconds(latency),
+                None => outbox.release.skipped += 1,
+            }
+        });
     }
 
     fn unmapped(&self, region: u64) {
+        log::debug!("{}: unmapped region {region}", self.address());
         self.send(&wire::Unmapped { region });
     }
 }

@@ -1,298 +1,382 @@
 //! The end that reads the frames.
 
 mod accepts;
+mod adapt;
 mod connection;
+mod device;
+mod fence_wait;
 mod frame;
+mod gate;
 mod item;
 mod link;
+mod mapper;
+mod mapping;
 mod nvcodec;
 mod observe;
-mod pacer;
+mod options;
+mod results;
+mod search;
+mod selector;
 mod session;
+mod silence;
 mod wait;
 mod window;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use accepts::Accepts;
-use connection::{Connection, Polled};
-pub use frame::{Frame, Readers};
+pub use adapt::Convert;
+use connection::{Client, Connection, Polled};
+use device::Destination;
+pub use frame::Frame;
+use gate::Gates;
 pub use item::{Item, Loss, SubscriberNotice};
-pub use observe::observe;
+use link::Link;
+pub use observe::{observe, observe_all, observe_status};
+pub use options::{ContextSource, SubscriberOptions, WaitOn};
+use results::Join;
+pub use results::ResultsOptions;
+use search::Search;
+pub use selector::Selector;
+use session::Session;
+use silence::Silence;
 pub use wait::{Interrupter, Wait};
 
-use crate::cuda::{Context, Device, Uuid};
-use crate::os::{self, Socket};
-use crate::{Address, Delivery, Error, Result, SubscriberStats, Trust, limits};
-
-/// Gives the context in which to read frames that are on a GPU.
-pub type ContextSource = Arc<dyn Fn(Device) -> Result<Context> + Send + Sync>;
-
-/// How a [`Subscriber`] behaves.
-#[derive(Clone)]
-pub struct SubscriberOptions {
-    /// The most frames on loan at a time, whether queued or held. The default is 16.
-    pub window: u32,
-    /// `Lossless`, the default, takes what the publisher offers. `Latest` never holds it up.
-    pub delivery: Delivery,
-    /// Under `latest` delivery, how far the next frame may lag behind the newest before the
-    /// subscriber skips ahead. The default is 50 ms, so that bursts and jitter cost no frames.
-    pub patience: Duration,
-    /// Whether to wait for the next publisher when one goes away. The default is to.
-    pub reconnect: bool,
-    /// How long to wait for a publisher, each time. The default is for ever.
-    pub connection_timeout: Option<Duration>,
-    /// Whose frames to take.
-    pub trust: Trust,
-    /// The formats that the caller can use.
-    pub accepts: Accepts,
-    /// How long to spin for the next frame before sleeping. It trades a core for a few tens of
-    /// microseconds. The default is not to.
-    pub busy_poll: Duration,
-    /// What the publisher calls this subscriber. The default is the name of the process.
-    pub name: Option<String>,
-    /// Where to map GPU memory. The default is the GPU's primary context.
-    pub context: Option<ContextSource>,
-}
-
-impl Default for SubscriberOptions {
-    fn default() -> Self {
-        Self {
-            window: 16,
-            delivery: Delivery::Lossless,
-            patience: Self::PATIENCE,
-            reconnect: true,
-            connection_timeout: None,
-            trust: Trust::default(),
-            accepts: Accepts::Anything,
-            busy_poll: Duration::ZERO,
-            name: None,
-            context: None,
-        }
-    }
-}
-
-impl SubscriberOptions {
-    /// The default [`patience`](Self::patience).
-    pub const PATIENCE: Duration = Duration::from_millis(50);
-
-    fn context_for(&self, gpu: Uuid) -> Result<Context> {
-        let device = Device::with_uuid(gpu)?;
-        match &self.context {
-            Some(source) => source(device),
-            None => Context::primary(device),
-        }
-    }
-}
+use crate::cuda::Context;
+use crate::protocol::rate::Decimator;
+use crate::protocol::wire::{self, PublisherFeature, SubscriberFeature};
+use crate::retry::RateLimit;
+use crate::{
+    Address, Copies, Delivery, Error, Explain, MemoryKind, Readers, Result, SubscriberStats, Waits,
+    limits, os,
+};
 
 /// Receives the frames of whichever publisher is at an address.
 ///
-/// It has no thread of its own: it connects, reads and reconnects only while it is being called.
-/// Frames stay valid after it is dropped.
+/// It connects, reads and reconnects only while it is being called. Frames stay valid after it is
+/// dropped.
 pub struct Subscriber {
     address: Address,
-    options: SubscriberOptions,
+    pub(crate) options: SubscriberOptions,
     connection: Option<Connection>,
-    search: Option<Search>,
-    /// The stream has ended, so losing its publisher is no news.
-    has_ended: bool,
+    search: Search,
+    /// What the next publisher is told. A kind of memory that has failed to map is taken out.
+    hello: wire::Hello,
+    /// For publishers that send every frame, whatever the rate.
+    decimator: Decimator,
+    pub(crate) converter: Option<Box<dyn Convert>>,
+    destination: Option<Destination>,
+    progress: Progress,
+    ignores_eos: bool,
+    copies_when_crowded: bool,
+    gates: Gates,
+    join: Option<Box<Join>>,
+    silence: Silence,
+    /// No buffer of media can be decoded until the next key frame.
+    needs_key_frame: bool,
+    /// What waits behind a notice: a frame that it is about, or an end that must not overtake it.
+    next: Option<Result<Item>>,
     /// Frames given back unused, and those missed before them, since the last one that was used.
     skipped: u64,
     stats: SubscriberStats,
+    copies: Copies,
+    warnings: RateLimit,
     interrupter: Interrupter,
+    /// A number that no other subscriber has, and one that changes with what it has to wait for.
+    revision: (u64, u64),
 }
 
-/// The time without a publisher.
-struct Search {
-    since: Duration,
-    next_try: Duration,
-    is_reported: bool,
+/// How far the present publisher's stream has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    NoFrame,
+    Frames,
+    /// It has ended, and the caller has not been told.
+    EndIgnored,
+    Ended,
 }
 
 impl Subscriber {
     /// A subscriber that is not connected yet.
     pub fn new(address: &Address, options: SubscriberOptions) -> Result<Self> {
-        if !(1..=limits::WINDOW).contains(&options.window) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (window, widest) = (options.window, limits::WINDOW);
+        if !(1..=widest).contains(&window) {
             return Err(Error::Invalid(format!(
-                "a window (buffer-size) of {} frames is not possible; choose from 1 to {}",
-                options.window,
-                limits::WINDOW
+                "a window of {window} frames is not possible; choose from 1 to {widest}"
             )));
         }
         options.accepts.check()?;
+        let kinds: u64 = MemoryKind::ALL.into_iter().map(MemoryKind::feature_bit).sum();
+        let features = SubscriberFeature::ListsMemoryKinds as u64
+            | SubscriberFeature::ReadsOmitted as u64
+            | SubscriberFeature::ReadsMedia as u64;
+        let hello = wire::Hello {
+            features: features | kinds,
+            name: options.name.clone().unwrap_or_else(os::process_name).chars().take(64).collect(),
+            window,
+            latest: options.delivery == Delivery::Latest,
+            accepts: options.accepts.to_caps(),
+            polls: !options.busy_poll.is_zero(),
+            ..wire::Hello::default()
+        };
+        let interrupter = Interrupter::new()?;
         Ok(Self {
             address: address.clone(),
             options,
             connection: None,
-            search: None,
-            has_ended: false,
+            search: Search::default(),
+            hello,
+            decimator: Decimator::default(),
+            converter: None,
+            destination: None,
+            progress: Progress::NoFrame,
+            ignores_eos: false,
+            copies_when_crowded: false,
+            gates: Gates::new(interrupter.clone()),
+            join: None,
+            silence: Silence::default(),
+            needs_key_frame: true,
+            next: None,
             skipped: 0,
             stats: SubscriberStats::default(),
-            interrupter: Interrupter::new()?,
+            copies: Copies::default(),
+            warnings: RateLimit::default(),
+            interrupter,
+            revision: (NEXT_ID.fetch_add(1, Ordering::Relaxed), 0),
         })
-    }
-
-    /// The next item. Ends with [`Error::Timeout`] or [`Error::Interrupted`] if none comes; after
-    /// any other error the connection is closed, and the next call makes a new one.
-    pub fn recv(&mut self, timeout: Option<Duration>) -> Result<Item> {
-        Self::recv_any(&mut [self], timeout).and_then(|(_, item)| item)
-    }
-
-    /// The next frame, passing over events and notices, or `None` at the end of the stream.
-    pub fn next_frame(&mut self, timeout: Option<Duration>) -> Result<Option<Frame>> {
-        let start = os::now();
-        loop {
-            match self.recv(timeout.map(|timeout| timeout.saturating_sub(os::now() - start)))? {
-                Item::Frame(frame) => return Ok(Some(frame)),
-                Item::End => return Ok(None),
-                Item::Event(_) | Item::Notice(_) => {}
-            }
-        }
     }
 
     /// The next item, if there is one now. If not, [`wait`](Self::wait) tells when to try again.
     pub fn try_recv(&mut self) -> Result<Option<Item>> {
-        let outcome = self.advance();
-        if outcome.is_err() {
-            self.disconnect();
-            self.search = None;
+        self.revision.1 += 1;
+        let outcome = self.next_in_order();
+        let outcome = self.mind_silence(outcome);
+        match &outcome {
+            Ok(None) => {}
+            Ok(Some(Item::Frame(frame))) => {
+                log::trace!("{}: received {frame:?}, and missed {}", self.address, frame.dropped())
+            }
+            Ok(Some(Item::Event(it))) => {
+                log::debug!("{}: received the event {}", self.address, crate::printable(&it.name))
+            }
+            Ok(Some(Item::End)) => log::debug!("{}: the stream has ended", self.address),
+            Ok(Some(Item::Notice(notice))) => log::debug!("{}: {notice}", self.address),
+            Err(error) => log::debug!("{}: {error}", self.address),
         }
         outcome
     }
 
+    fn next_in_order(&mut self) -> Result<Option<Item>> {
+        if let Some(notice) = self.gates.next_notice() {
+            return Ok(Some(Item::Notice(notice)));
+        } else if self.next.is_none() {
+            match self.advance().or_else(|error| self.after_error(error)) {
+                outcome @ Ok(None | Some(Item::Frame(_) | Item::Event(_))) => return outcome,
+                outcome if self.next.is_some() => return outcome,
+                outcome => self.next = outcome.transpose(),
+            }
+        }
+        if self.is_held_by_gates() { Ok(None) } else { self.next.take().transpose() }
+    }
+
+    /// A caller may stop at an end, a loss or an error, so it first hears of its incomplete frames.
+    fn is_held_by_gates(&self) -> bool {
+        self.gates.are_pending() && !matches!(self.next, None | Some(Ok(Item::Frame(_))))
+    }
+
     fn advance(&mut self) -> Result<Option<Item>> {
-        let now = os::now();
+        if let Some(join) = &mut self.join {
+            match join.poll(os::now()) {
+                Some(Item::Frame(frame)) => return self.adapt(frame),
+                None if !join.is_holding() => {}
+                other => return Ok(other),
+            }
+        }
         if self.connection.is_none() {
-            self.connect(now)?;
+            self.connect()?;
         }
-        let Some(connection) = &mut self.connection else {
-            return self.keep_searching(now);
-        };
-        match connection.poll(&self.options, &mut self.stats)? {
-            Polled::Nothing if self.search.is_some() => self.keep_searching(now),
-            Polled::Nothing => Ok(None),
-            Polled::Item(mut item) => {
-                self.note(&mut item);
-                match item {
-                    Item::Frame(frame) if !self.options.accepts.allows(frame.format()) => {
-                        self.decline(frame).map(|()| None)
-                    }
-                    item => Ok(Some(item)),
+        let Some(connection) = &mut self.connection else { return self.keep_searching() };
+        let Self { options, hello, stats, gates, join, copies_when_crowded, .. } = self;
+        let patience = join.iter().fold(options.patience, |own, it| own.saturating_add(it.delay()));
+        match connection.poll(&mut Client {
+            options,
+            patience,
+            copies_when_crowded: *copies_when_crowded,
+            device: self.destination.as_ref().map(|it| it.device),
+            hello,
+            stats,
+            gates,
+        })? {
+            Polled::Nothing => self.keep_searching(),
+            Polled::Item(Item::Frame(frame)) => {
+                self.progress = Progress::Frames;
+                let Some(join) = &mut self.join else { return self.adapt(frame) };
+                join.hold(frame, os::now());
+                self.advance()
+            }
+            Polled::Item(Item::End) if self.ignores_eos => {
+                self.progress = Progress::EndIgnored;
+                Ok(None)
+            }
+            Polled::Item(item) => {
+                if let Item::Notice(SubscriberNotice::Connected(_)) = item {
+                    self.search.end();
+                    (self.progress, self.needs_key_frame) = (Progress::NoFrame, true);
+                    self.stats.connections += 1;
+                } else if let Item::End = item {
+                    self.progress = Progress::Ended;
                 }
+                Ok(Some(item))
             }
-            Polled::Lost(loss) => {
-                self.disconnect();
-                self.after(loss, now)
+            Polled::Lost(loss) => self.after_loss(loss),
+            Polled::Failed(reason) => {
+                self.leave();
+                if self.options.reconnect {
+                    return Ok(self.warn(SubscriberNotice::PublisherFailed(reason)));
+                }
+                Err(Error::PublisherFailed { address: self.address.clone(), reason })
             }
         }
     }
 
-    fn note(&mut self, item: &mut Item) {
-        match item {
-            Item::Notice(SubscriberNotice::Connected(_)) => {
-                (self.search, self.has_ended) = (None, false);
-                self.stats.connections += 1;
-            }
-            Item::Frame(frame) => {
-                self.has_ended = false;
-                frame.add_missed(std::mem::take(&mut self.skipped));
-                self.stats.received += 1;
-                self.stats.memory = Some(frame.memory());
-            }
-            Item::End => self.has_ended = true,
-            Item::Event(_) | Item::Notice(_) => {}
-        }
-    }
-
-    fn connect(&mut self, now: Duration) -> Result<()> {
-        let search =
-            self.search.get_or_insert(Search { since: now, next_try: now, is_reported: false });
-        if now < search.next_try {
-            return Ok(());
-        }
-        // Quick at first, for a publisher that is starting beside us, and cheap in the long run.
-        let pause =
-            ((now - search.since) / 8).clamp(Duration::from_millis(2), Duration::from_millis(100));
-        search.next_try = now + pause;
-        if let Some(socket) = Socket::connect(&self.address)? {
-            self.options.trust.check(&self.address, &socket.credentials()?)?;
-            self.connection = Some(Connection::new(socket, &self.address));
+    fn connect(&mut self) -> Result<()> {
+        if let Some(socket) = self.search.connect(&self.address, os::now())? {
+            let publisher = socket.credentials()?;
+            self.options.trust.check(&self.address, &publisher)?;
+            let is_this_process = publisher.pid == std::process::id();
+            let link = Link::new(socket, self.address.clone());
+            self.connection = Some(Connection::Silent { link, is_this_process });
         }
         Ok(())
     }
 
-    fn keep_searching(&mut self, now: Duration) -> Result<Option<Item>> {
-        let Some(search) = &mut self.search else { return Ok(None) };
-        if let Some(waited) = self.options.connection_timeout.filter(|it| now - search.since >= *it)
+    fn keep_searching(&mut self) -> Result<Option<Item>> {
+        let Some(since) = self.search.since else { return Ok(None) };
+        if let Some(waited) = self.options.connection_timeout.filter(|it| os::now() - since >= *it)
         {
             return Err(Error::NoPublisher { address: self.address.clone(), waited });
         }
-        let is_news =
-            self.connection.is_none() && !std::mem::replace(&mut search.is_reported, true);
+        let is_news = self.search.is_absence_news();
         Ok(is_news.then(|| Item::Notice(SubscriberNotice::Waiting(self.address.clone()))))
     }
 
-    /// What follows from losing the publisher.
-    fn after(&mut self, loss: Loss, now: Duration) -> Result<Option<Item>> {
-        if self.search.is_some() {
+    fn after_loss(&mut self, loss: Loss) -> Result<Option<Item>> {
+        self.leave();
+        if self.search.since.is_some() {
             // It never got as far as serving us.
-            return self.keep_searching(now);
+            return self.keep_searching();
         }
-        match (self.options.reconnect, loss) {
-            (true, _) if self.has_ended => Ok(None),
-            (true, _) => Ok(Some(Item::Notice(SubscriberNotice::Lost(loss)))),
-            (false, Loss::Stopped) if !self.has_ended => {
-                self.has_ended = true;
+        // The next publisher may have memory that the last did not.
+        self.hello.features |= MemoryKind::Legacy.feature_bit();
+        let gone = |loss| Err(Error::Disconnected { address: self.address.clone(), loss });
+        match (self.options.reconnect, self.progress, loss) {
+            (true, Progress::Ended | Progress::EndIgnored, _) => Ok(None),
+            (true, ..) => Ok(self.warn(SubscriberNotice::Lost(loss))),
+            (false, Progress::Ended, _) => gone(Loss::Stopped),
+            (false, Progress::EndIgnored, _) | (false, _, Loss::Stopped) => {
+                self.progress = Progress::Ended;
                 Ok(Some(Item::End))
             }
-            (false, _) => {
-                let loss = if self.has_ended { Loss::Stopped } else { loss };
-                Err(Error::Disconnected { address: self.address.clone(), loss })
-            }
+            (false, _, Loss::Crashed) => gone(loss),
+        }
+    }
+
+    /// A publisher that keeps going away without giving a frame is told of once a second.
+    fn warn(&mut self, notice: SubscriberNotice) -> Option<Item> {
+        let is_due = self.progress != Progress::NoFrame || self.warnings.allows(os::now());
+        is_due.then_some(Item::Notice(notice))
+    }
+
+    /// A publisher that downloads no frames may have a choice between lending legacy memory and
+    /// copying it, so the first handle that does not open leads to one more try.
+    fn after_error(&mut self, error: Error) -> Result<Option<Item>> {
+        let may_help =
+            self.options.reconnect && self.publisher_has(PublisherFeature::ReadsMemoryKinds);
+        self.leave();
+        self.search.end();
+        let Error::Unsupported { kind, .. } = error else { return Err(error) };
+        let was_listed = self.hello.features & kind.feature_bit() != 0;
+        self.hello.features &= !kind.feature_bit();
+        if may_help && was_listed && kind == MemoryKind::Legacy {
+            return Ok(Some(Item::Notice(SubscriberNotice::CannotMap(error.cause()))));
+        }
+        Err(error)
+    }
+
+    fn leave(&mut self) {
+        let missed = self.session().map_or(0, Session::missed_at_end);
+        self.stats.dropped = self.stats.dropped.saturating_add(missed);
+        if self.connection.take().is_some() {
+            self.search.note_loss(os::now());
         }
     }
 
     /// Leaves the publisher, which then never waits for this subscriber. Frames stay valid, and the
     /// next call for an item connects again.
     pub fn disconnect(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            self.stats.dropped = self.stats.dropped.saturating_add(connection.missed_at_end());
+        if let Some(frame) = self.join.as_mut().and_then(|join| join.disconnect()) {
+            self.stats.received += 1;
+            self.skip(frame);
         }
+        self.leave();
+        self.search = Search::default();
+        self.revision.1 += 1;
     }
 
-    /// Gives back a frame whose format the caller cannot use, and counts it as dropped. That is an
-    /// error unless the publisher may yet change to what the caller accepts.
-    pub fn decline(&mut self, frame: Frame) -> Result<()> {
-        let offered = frame.format().to_string();
-        self.skip(frame);
-        if self.connection.as_ref().is_some_and(Connection::negotiates) {
-            return Ok(());
-        }
-        Err(Error::NotNegotiated { offered, wanted: self.options.accepts.to_string() })
+    /// Leaves the publisher, and reads the stream at another address from now on.
+    pub fn set_address(&mut self, address: &Address) {
+        self.disconnect();
+        self.address = address.clone();
     }
 
-    /// Gives back a frame unused, and counts it as dropped.
-    pub fn skip(&mut self, frame: Frame) {
-        self.stats.dropped = self.stats.dropped.saturating_add(1);
-        self.stats.received = self.stats.received.saturating_sub(1);
-        self.skipped = self.skipped.saturating_add(frame.dropped()).saturating_add(1);
-        frame.skip();
+    /// Where it reads from.
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
-    /// Changes the formats that the caller can use, and tells the publisher.
-    pub fn set_accepts(&mut self, accepts: Accepts) -> Result<()> {
-        accepts.check()?;
-        if accepts != self.options.accepts {
-            self.connection.iter().for_each(|connection| connection.tell_accepts(&accepts));
-            self.options.accepts = accepts;
-        }
-        Ok(())
+    fn session(&self) -> Option<&Session> {
+        self.connection.as_ref()?.ours()
     }
 
-    /// Changes [`SubscriberOptions::patience`].
-    pub fn set_patience(&mut self, patience: Duration) {
-        self.options.patience = patience;
+    fn publisher_has(&self, feature: PublisherFeature) -> bool {
+        self.session().is_some_and(|session| session.publisher_has(feature))
+    }
+
+    pub(crate) fn has_newer_frame(&self) -> bool {
+        self.session().is_some_and(Session::knows_of_newer_frame)
+    }
+
+    /// While set, the end of a stream is passed over, as suits a publisher that loops. A subscriber
+    /// that does not reconnect still ends when its publisher stops.
+    pub fn set_ignore_eos(&mut self, ignore: bool) {
+        self.ignores_eos = ignore;
+    }
+
+    /// Chooses who waits for a frame that is still being written.
+    pub fn set_wait_on(&mut self, wait_on: WaitOn) {
+        self.gates.is_enabled = wait_on == WaitOn::Gpu;
+    }
+
+    /// Under [`WaitOn::Gpu`], has only these readers in a frame's context wait, and not all of that
+    /// context. If they are no streams, the CPU waits.
+    pub fn set_waiting_readers(
+        &mut self,
+        readers: impl Fn(&Context) -> Readers + Send + Sync + 'static,
+    ) {
+        self.gates.readers = Box::new(readers);
+    }
+
+    /// Under [`WaitOn::Gpu`], gives the writes that are under way 0.1 s, and then lets their readers
+    /// run. Gives the notices of incomplete frames that have not been received. Dropping the
+    /// subscriber does the same, and logs them.
+    pub fn stop_waiting(&mut self) -> Vec<SubscriberNotice> {
+        self.gates.open_all()
+    }
+
+    /// Its waits under [`WaitOn::Gpu`] so far.
+    pub fn waits(&self) -> Waits {
+        self.gates.waits
     }
 
     /// The delivery that the publisher gives, while there is one.
@@ -300,14 +384,14 @@ impl Subscriber {
         self.connection.as_ref()?.delivery()
     }
 
-    /// Whether the publisher has told of a later frame than the last one received.
-    pub fn knows_of_newer_frame(&self) -> bool {
-        self.connection.as_ref().is_some_and(Connection::knows_of_newer_frame)
-    }
-
-    /// Its figures so far.
+    /// Its statistics so far.
     pub fn stats(&self) -> SubscriberStats {
         self.stats
+    }
+
+    /// The copies that it has made so far.
+    pub fn copies(&self) -> &Copies {
+        &self.copies
     }
 
     /// A handle by which another thread ends this subscriber's waits.

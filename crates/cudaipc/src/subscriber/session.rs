@@ -1,119 +1,132 @@
 //! Joins the subscriber's state machine to the socket of one publisher. Nothing here blocks.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{DYING_NAP, DYING_TIME, Polled};
-use super::frame::{Creditor, Details, Frame, Loan, Mapping};
+use super::connection::{Client, Fault, POLL_INTERVAL, Polled};
+use super::fence_wait::FenceWait;
+use super::frame::{Details, Frame};
 use super::link::Link;
-use super::pacer::Pacer;
-use super::window::{self, FullWindow};
-use super::{Accepts, Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
-use crate::cuda::Uuid;
+use super::mapper::Mapper;
+use super::mapping::{Loan, Mapping, ReleaseSink};
+use super::window::Window;
+use super::{Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
+use crate::cuda::Context;
 use crate::error::require;
-use crate::memory::{Import, Ticket};
-use crate::os::{self, Received, Socket};
-use crate::protocol::borrower::{Announced, Borrower, Delivered, Mapped, Reaction, Step};
-use crate::protocol::convert::size;
+use crate::memory::Closing;
+use crate::os::{self, Handle, Received};
+use crate::protocol::borrower::{Borrower, Delivered, Mapped, QueuedFrame, Reaction, Step};
 use crate::protocol::framing::{self, Decoder};
 use crate::protocol::metas;
-use crate::protocol::wire::{self, FromPublisher};
-use crate::{Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
+use crate::protocol::wire::{self, FromPublisher, PublisherFeature};
+use crate::{
+    Delivery, Error, Event, FrameId, Identity, Result, SubscriberStats, limits, printable,
+};
 
 /// The most reads for one look at the queue, so that a flood cannot keep us from returning.
 const READS_AT_ONCE: usize = 256;
 
-impl Mapped for Arc<Mapping> {
-    fn word(&self, index: u32) -> Option<u32> {
-        self.import.memory.word(index)
-    }
-}
-
 pub(super) struct Session {
-    link: Arc<Link>,
+    link: Link,
     decoder: Decoder,
-    descriptors: VecDeque<OwnedFd>,
+    descriptors: VecDeque<Handle>,
+    /// A region whose legacy handle equals one that is still being closed, with its message's size.
+    held_back: Option<(FromPublisher, usize)>,
     borrower: Borrower<Arc<Mapping>>,
     greeting: Option<wire::Greeting>,
+    mapper: Mapper,
+    /// How many times we have read `End` and not said so.
+    unconfirmed_ends: usize,
     /// News that goes ahead of the queue.
     notices: VecDeque<SubscriberNotice>,
     /// Why we stopped reading, to be told once what came before it is delivered.
-    fault: Option<Error>,
-    /// When a legacy handle failed to open, while it is unknown whether its publisher is dying.
-    suspected_at: Option<Duration>,
-    pacer: Pacer,
-    full_window: FullWindow,
+    fault: Option<Fault>,
+    /// The segment and the tags that are in force.
+    events: Option<Arc<Vec<Event>>>,
+    fence_wait: FenceWait,
+    window: Window,
     /// The last poll found nothing, so the next has to be waited for.
     is_drained: bool,
 }
 
 impl Session {
     /// `start` is what has already been read from the socket.
-    pub fn new(socket: Arc<Socket>, start: &[u8], options: &SubscriberOptions) -> Result<Self> {
+    pub(super) fn new(
+        link: Link,
+        start: &[u8],
+        is_this_process: bool,
+        options: &SubscriberOptions,
+    ) -> Result<Self> {
         let mut decoder = Decoder::new(limits::MESSAGE_BYTES);
         decoder.extend(start);
         decoder.read_preamble()?;
         Ok(Self {
-            link: Arc::new(Link::new(socket)),
+            link,
             decoder,
             descriptors: VecDeque::new(),
+            held_back: None,
             borrower: Borrower::new(options.window),
             greeting: None,
+            mapper: Mapper::new(is_this_process),
+            unconfirmed_ends: 0,
             notices: VecDeque::new(),
             fault: None,
-            suspected_at: None,
-            pacer: Pacer::default(),
-            full_window: FullWindow::default(),
+            events: None,
+            fence_wait: FenceWait::default(),
+            window: Window::new(options.window),
             is_drained: false,
         })
     }
 
-    pub fn delivery(&self) -> Option<Delivery> {
+    pub(super) fn delivery(&self) -> Option<Delivery> {
         self.borrower.delivery()
     }
 
-    pub fn negotiates(&self) -> bool {
-        self.greeting.as_ref().is_some_and(|greeting| greeting.features & wire::NEGOTIATES != 0)
+    pub(super) fn publisher_has(&self, feature: PublisherFeature) -> bool {
+        self.greeting.as_ref().is_some_and(|greeting| greeting.has(feature))
     }
 
-    pub fn missed_at_end(&self) -> u64 {
+    pub(super) fn missed_at_end(&self) -> u64 {
         self.borrower.missed_at_end()
     }
 
-    pub fn knows_of_newer_frame(&self) -> bool {
+    pub(super) fn knows_of_newer_frame(&self) -> bool {
         self.missed_at_end() > 0 || self.borrower.is_behind()
     }
 
-    pub fn tell_accepts(&self, accepts: &Accepts) {
+    pub(super) fn tell_accepts(&self, accepts: &wire::Accepts) {
         if self.greeting.is_some() {
-            self.link.send(&wire::Accepts { caps: accepts.to_caps() });
+            self.link.send(accepts);
         }
     }
 
-    pub fn wait(&self, now: Duration) -> Wait<'_> {
-        let timeout = self.pacer.nap(now).or(self.full_window.due_in(now));
-        let timeout = self.suspected_at.map(|_| DYING_NAP).or(timeout);
-        Wait {
-            descriptor: self.borrower.wants_input().then(|| self.link.socket.as_fd()),
-            writable: self.link.backlog() > 0,
-            timeout: if self.is_drained { timeout } else { Some(Duration::ZERO) },
+    pub(super) fn request_key_frame(&self) {
+        if self.publisher_has(PublisherFeature::ReadsKeyRequests) {
+            self.link.send(&wire::KeyRequest {});
         }
     }
 
-    pub fn poll(
-        &mut self,
-        options: &SubscriberOptions,
-        stats: &mut SubscriberStats,
-    ) -> Result<Polled> {
+    pub(super) fn wait(&self, now: Duration) -> Wait<'_> {
+        let is_polled = self.fault.is_some() || self.held_back.is_some();
+        let timeout = match self.fence_wait.next_sleep(now) {
+            _ if !self.is_drained => Some(Duration::ZERO),
+            None if is_polled => Some(POLL_INTERVAL),
+            sleep => sleep.or(self.window.due_in(now)),
+        };
+        let wants_input = self.borrower.wants_input() && !is_polled;
+        Wait::new(wants_input.then(|| os::borrow(self.link.socket())), timeout)
+    }
+
+    pub(super) fn poll(&mut self, client: &mut Client<'_>) -> Result<Polled> {
         if !self.borrower.has_enough()
-            && let Err(fault) = self.read(options, stats)
+            && let Err(fault) = self.read(client)
         {
-            self.fault = Some(fault);
+            self.fault = Some(Fault(fault, os::now()));
             self.borrower.hang_up();
         }
-        let polled = self.next(options, stats)?;
+        let polled = self.next(client)?;
+        self.confirm_ends();
         self.is_drained = matches!(polled, Polled::Nothing);
         if self.is_drained {
             self.link.set_batch(1);
@@ -121,18 +134,21 @@ impl Session {
         Ok(polled)
     }
 
-    fn read(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<()> {
+    fn read(&mut self, client: &mut Client<'_>) -> Result<()> {
         for _ in 0..READS_AT_ONCE {
-            if !self.borrower.wants_input() {
+            if self.held_back.is_some() {
+                self.decode(client)?;
+            }
+            if !self.borrower.wants_input() || self.held_back.is_some() {
                 // The queue may be full behind a fence, and then no read would find the hang-up.
-                if self.link.socket.has_hung_up() {
+                if self.link.socket().has_hung_up() {
                     self.borrower.expect_no_fences();
                 }
                 break;
             }
             let space = self.decoder.space();
             let room = space.len();
-            let count = match self.link.socket.receive(space, &mut self.descriptors)? {
+            let count = match self.link.socket().receive(space, &mut self.descriptors)? {
                 Received::Bytes(count) => count,
                 Received::Nothing => break,
                 Received::HangUp => {
@@ -143,8 +159,9 @@ impl Session {
             // The kernel also ends a read early at a descriptor.
             let may_be_more = count == room || !self.descriptors.is_empty();
             self.decoder.fill(count);
-            self.decode(options, stats)?;
-            // One that is behind looks for a hang-up, lest it give up its queue for nothing.
+            self.decode(client)?;
+            // If we are behind, read again to detect EOF. Queued frames must not be dropped for a
+            // newer one that will never come.
             if !may_be_more && self.decoder.unread().is_empty() && !self.borrower.is_behind() {
                 break;
             }
@@ -152,29 +169,44 @@ impl Session {
         Ok(())
     }
 
-    fn decode(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<()> {
-        while let Some((message, len)) = self.decoder.next()? {
+    fn decode(&mut self, client: &mut Client<'_>) -> Result<()> {
+        let Client { options, hello, stats, .. } = client;
+        while let Some((message, len)) = match self.held_back.take() {
+            None => self.decoder.next()?,
+            held_back => held_back,
+        } {
+            if matches!(&message, FromPublisher::Region(it) if Closing::blocks(&it.legacy_handle)) {
+                self.held_back = Some((message, len));
+                break;
+            }
             let map = |region: &wire::Region| {
-                let process = self.greeting.as_ref().map_or(0, |greeting| greeting.process);
-                let ticket = ticket(region, process, &mut self.descriptors)?;
-                let import =
-                    Import::new(ticket, size(region.size), |gpu| options.context_for(gpu))?;
-                stats.regions_mapped += u64::from(!region.fences);
-                Ok(Mapping::new(region.id, size(region.size), import, self.link.clone()))
+                let (greeting, descriptors) =
+                    (self.greeting.unwrap_or_default(), &mut self.descriptors);
+                let mapping =
+                    self.mapper.map(region, greeting, descriptors, options, &self.link)?;
+                stats.regions_mapped += u64::from(!region.fences && !mapping.is_absent());
+                Ok(mapping)
             };
             match self.borrower.handle(message, len, map)? {
                 Reaction::None => {}
                 Reaction::Greeted(greeting) => {
                     self.greeting = Some(greeting);
-                    self.say_hello(options);
+                    let opening = [framing::preamble(), framing::encode(*hello)].concat();
+                    self.link.send_with(|bytes| bytes.extend(opening));
                 }
                 Reaction::Welcomed(delivery) => {
                     self.notices.push_back(SubscriberNotice::Connected(delivery))
                 }
                 Reaction::Demoted => self.notices.push_back(SubscriberNotice::Demoted),
-                Reaction::SawEnd => self.link.send(&wire::EndSeen {}),
+                Reaction::SawEnd => self.unconfirmed_ends += 1,
+                Reaction::Downloaded(failure) => {
+                    self.notices.extend(self.mapper.take_notice(true));
+                    self.notices.extend(self.mapper.note_download(failure));
+                }
             }
         }
+        self.notices.extend(self.mapper.take_notice(false));
+        self.confirm_ends();
         // A descriptor comes with the first byte of its message, so one may wait for the rest.
         let expected = usize::from(!self.decoder.unread().is_empty());
         require!(self.descriptors.len() <= expected, "it sent a descriptor that no region needs");
@@ -182,92 +214,123 @@ impl Session {
         Ok(())
     }
 
-    fn say_hello(&self, options: &SubscriberOptions) {
-        let hello = wire::Hello {
-            name: options.name.clone().unwrap_or_else(os::process_name).chars().take(64).collect(),
-            window: options.window,
-            latest: options.delivery == Delivery::Latest,
-            accepts: options.accepts.to_caps(),
-            polls: !options.busy_poll.is_zero(),
-            ..wire::Hello::default()
-        };
-        self.link.send_bytes(&[framing::preamble(), framing::encode(&hello)].concat());
+    /// The publisher may exit once it is told, so that waits for the downloads.
+    fn confirm_ends(&mut self) {
+        while self.unconfirmed_ends > 0 && !self.borrower.awaits_download() {
+            self.unconfirmed_ends -= 1;
+            self.link.send(&wire::EndSeen {});
+        }
     }
 
-    fn next(&mut self, options: &SubscriberOptions, stats: &mut SubscriberStats) -> Result<Polled> {
+    fn next(&mut self, client: &mut Client<'_>) -> Result<Polled> {
         if let Some(notice) = self.notices.pop_front() {
             return Ok(Polled::Item(Item::Notice(notice)));
         }
-        let now = os::now();
+        let (now, options, mut gate) = (os::now(), client.options, None);
         let delivered = loop {
-            match self.borrower.step(options.patience, now) {
+            match self.borrower.step(client.patience, now) {
                 Step::Deliver(delivered) => break delivered,
                 Step::Skip(sequence) => {
-                    // All at once, so that the publisher answers with its newest frame.
+                    // They are released together, so that the publisher answers with its newest frame.
                     self.link.set_batch(usize::MAX);
                     self.link.release(sequence, None);
                 }
                 Step::AwaitFence(sequence) => {
-                    self.pacer.wait_for(sequence, now);
+                    if !self.fence_wait.is_waiting_for(sequence) {
+                        log::trace!(
+                            "{}: frame {sequence} is still being written",
+                            self.link.address()
+                        );
+                        let frame = self.borrower.awaited();
+                        let device = frame.region.context.as_ref().map(Context::device);
+                        let is_copied = !options.accepts.allows(&frame.format)
+                            || client.device.is_some_and(|wanted| Some(wanted) != device)
+                            || client.copies_when_crowded
+                                && self.window.is_crowded(frame.message.keep_at_most);
+                        gate = client.gates.close(frame, is_copied, &self.link);
+                    }
+                    if gate.is_some() {
+                        break self.borrower.take_awaited();
+                    }
+                    self.fence_wait.wait_for(sequence, now);
                     return Ok(Polled::Nothing);
                 }
-                Step::AwaitMessage if self.borrower.is_gone() => return self.lost(now),
+                Step::AwaitMessage if self.borrower.is_at_eof() => {
+                    self.fence_wait.stop_waiting(now);
+                    return self.lost();
+                }
                 Step::AwaitMessage => {
-                    self.pacer.stop_waiting(now);
-                    return Ok(self.full_window.check(self.link.held(), options.window, now));
+                    self.fence_wait.stop_waiting(now);
+                    return Ok(self.window.check(now));
                 }
             }
         };
-        self.pacer.stop_waiting(now);
-        self.full_window = FullWindow::default();
+        self.fence_wait.stop_waiting(now);
         self.link.set_batch(self.batch_after(&delivered, options.window));
         Ok(match delivered {
             Delivered::Frame(frame) => {
-                Polled::Item(Item::Frame(self.lend(*frame, options, stats, now)?))
+                Polled::Item(Item::Frame(self.deliver(*frame, client.stats, now)?.behind(gate)))
             }
-            Delivered::Event(event) => Polled::Item(Item::Event(event)),
+            Delivered::Event(event) => {
+                self.note(&event);
+                Polled::Item(Item::Event(event))
+            }
             Delivered::End => Polled::Item(Item::End),
             Delivered::Goodbye | Delivered::Refusal { retry: true, .. } => {
                 Polled::Lost(Loss::Stopped)
             }
+            Delivered::Failure(reason) => Polled::Failed(reason),
             Delivered::Refusal { reason, retry: false } => return Err(Error::Refused(reason)),
         })
+    }
+
+    fn note(&mut self, event: &Event) {
+        let starts_stream = event.name == "stream-start";
+        if event.describes_frames() || starts_stream {
+            let events = Arc::make_mut(self.events.get_or_insert_default());
+            let obsolete = if starts_stream {
+                Some(Event::STREAM_TAGS_KEY)
+            } else {
+                event.sticky_key.as_deref()
+            };
+            events.retain(|known| known.sticky_key.as_deref() != obsolete);
+            events.extend((!starts_stream).then(|| event.clone()));
+        }
     }
 
     /// While a lossless subscriber has frames queued, the publisher is ahead, and releases can
     /// share a message. Scarce memory goes back at once.
     fn batch_after(&self, delivered: &Delivered<Arc<Mapping>>, window: u32) -> usize {
-        let is_plentiful =
-            matches!(delivered, Delivered::Frame(it) if it.message.keep_at_most.is_none());
-        let can_wait = is_plentiful && self.delivery() == Some(Delivery::Lossless);
-        // A publisher may have no more frames than it has regions, so keep only a small part.
-        let batch = (window as usize / 4).min(self.borrower.region_count() / 3);
+        let Delivered::Frame(frame) = delivered else { return 1 };
+        let can_wait =
+            frame.message.keep_at_most.is_none() && self.delivery() == Some(Delivery::Lossless);
+        // A publisher may have no more pictures than it has regions, so keep only a small part.
+        let most = frame.format.as_media().map_or(self.borrower.region_count() / 3, |_| usize::MAX);
+        let batch = (window as usize / 4).min(most);
         if can_wait && self.borrower.queued_frames() > 0 { batch.max(1) } else { 1 }
     }
 
-    fn lost(&mut self, now: Duration) -> Result<Polled> {
-        // A legacy handle dies with the process that made it, a moment before its socket does.
-        if matches!(self.fault, Some(Error::Unsupported { kind: MemoryKind::Legacy, .. })) {
-            if self.link.socket.has_hung_up() {
-                self.fault = None;
-                return Ok(self.last_words());
-            }
-            if now - *self.suspected_at.get_or_insert(now) < DYING_TIME {
-                return Ok(Polled::Nothing);
-            }
-        }
-        self.fault.take().map_or(Ok(Polled::Lost(Loss::Crashed)), Err)
+    fn lost(&mut self) -> Result<Polled> {
+        let Some(fault) = &self.fault else { return Ok(Polled::Lost(Loss::Crashed)) };
+        let Some(has_died) = fault.is_due_to_exit(self.link.socket()) else {
+            return Ok(Polled::Nothing);
+        };
+        let error = self.fault.take().filter(|_| !has_died);
+        error.map_or_else(|| Ok(self.find_end_reason()), |fault| Err(fault.0))
     }
 
-    /// How the publisher went, going by what it sent that we could not use.
-    fn last_words(&mut self) -> Polled {
+    /// How the publisher ended, going by the messages that came after the one that we could not use.
+    fn find_end_reason(&mut self) -> Polled {
         loop {
             match self.decoder.next() {
                 Ok(Some((FromPublisher::End(_), _))) => return Polled::Item(Item::End),
                 Ok(Some((FromPublisher::Goodbye(_), _))) => return Polled::Lost(Loss::Stopped),
+                Ok(Some((FromPublisher::Failure(it), _))) => {
+                    return Polled::Failed(printable(&it.reason));
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => {
-                    match self.link.socket.receive(self.decoder.space(), &mut VecDeque::new()) {
+                    match self.link.socket().receive(self.decoder.space(), &mut VecDeque::new()) {
                         Ok(Received::Bytes(count)) => self.decoder.fill(count),
                         _ => return Polled::Lost(Loss::Crashed),
                     }
@@ -277,65 +340,57 @@ impl Session {
         }
     }
 
-    fn lend(
+    fn deliver(
         &mut self,
-        frame: Announced<Arc<Mapping>>,
-        options: &SubscriberOptions,
+        frame: QueuedFrame<Arc<Mapping>>,
         stats: &mut SubscriberStats,
         now: Duration,
     ) -> Result<Frame> {
-        let Announced { message, format, layout, region, .. } = frame;
+        let missed = self.borrower.missed_before(&frame);
+        let QueuedFrame { message, format, layout, region, .. } = frame;
         let published = Duration::from_nanos(message.published);
         stats.latency = now.saturating_sub(published);
-        let loan =
-            Loan { mapping: region, sequence: message.sequence, latency: Some(stats.latency) };
+        let loan = Loan::new(region, message.sequence, stats.latency);
         let metas = metas::decode(&message.metas)?;
-        let missed = self.borrower.missed_before(message.sequence);
         stats.dropped = stats.dropped.saturating_add(missed);
-        let crowds_window =
-            window::is_crowded(self.link.hold(), options.window, message.keep_at_most);
-        let timing = message.timing();
-        Ok(Frame::new(
-            loan,
-            Details { format, layout, timing, published, metas, missed, crowds_window },
-        ))
+        let original = || Identity::original(self.id_of(&message), &format);
+        let identity = message.identity.map_or_else(original, Into::into);
+        let slot = self.window.take_slot(&format, message.keep_at_most);
+        let (timing, events) = (message.timing(), self.events.clone());
+        let details = Details {
+            format,
+            layout,
+            timing,
+            published,
+            metas,
+            missed,
+            identity,
+            received: now,
+            events,
+        };
+        Ok(Frame::new(loan, details, Some(slot)))
+    }
+
+    /// A publisher of version 0.1 names no stream, but its process never publishes twice at one moment.
+    fn id_of(&self, frame: &wire::Frame) -> FrameId {
+        match self.greeting.unwrap_or_default() {
+            wire::Greeting { stream: 0, process, .. } => {
+                FrameId { stream: process, number: frame.published }
+            }
+            wire::Greeting { stream, .. } => FrameId { stream, number: frame.sequence },
+        }
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         if self.greeting.is_some() {
-            self.borrower
-                .abandon()
-                .into_iter()
-                .for_each(|sequence| self.link.release(sequence, None));
+            for sequence in self.borrower.abandon() {
+                self.link.release(sequence, None);
+            }
             self.link.send(&wire::Leave { unread: self.borrower.unread() });
             self.link.set_batch(1);
+            self.link.socket().stop_receiving();
         }
     }
-}
-
-/// What to map a region by.
-fn ticket(
-    region: &wire::Region,
-    process: u64,
-    descriptors: &mut VecDeque<OwnedFd>,
-) -> Result<Ticket> {
-    let lacks = |what: &str| Error::Protocol(format!("region {} came without {what}", region.id));
-    let mut descriptor = || descriptors.pop_front().ok_or_else(|| lacks("a descriptor"));
-    let gpu = || region.gpu[..].try_into().map(Uuid).map_err(|_| lacks("a GPU"));
-    Ok(
-        match MemoryKind::from_wire(region.kind)
-            .ok_or_else(|| lacks("a kind that this version knows"))?
-        {
-            MemoryKind::Mmap => Ticket::Mmap(gpu()?, descriptor()?),
-            MemoryKind::Pinned => Ticket::Pinned(gpu()?, descriptor()?),
-            MemoryKind::Host => Ticket::Host(descriptor()?),
-            MemoryKind::Legacy => Ticket::Legacy {
-                gpu: gpu()?,
-                handle: region.legacy_handle[..].try_into().map_err(|_| lacks("a handle"))?,
-                name: (process, region.id),
-            },
-        },
-    )
 }

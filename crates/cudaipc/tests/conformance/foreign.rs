@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use cudaipc::{Delivery, Exports, Layout, Plane};
+use cudaipc::unstable::Exports;
+use cudaipc::{Delivery, Layout, Plane};
 use cudaipc_soak::gpu::{self, Buffer};
 use cudaipc_soak::{Producer, Result, until};
 

@@ -1,6 +1,6 @@
 //! What arrives, and the memory that it arrives in.
 
-use cudaipc::{Delivery, MemoryKind, PixelFormat, SubscriberOptions};
+use cudaipc::{Delivery, PixelFormat, SubscriberOptions};
 use cudaipc_soak::stamp::{self, Stamp};
 use cudaipc_soak::{LIMIT, Result, format, until};
 
@@ -116,7 +116,8 @@ pub fn the_pool_shrinks_after_a_burst(scene: &Scene) -> Result {
     // The newest frame and one spare.
     until("the pool shrinks", || producer.publisher.stats().regions == 2)?;
     pass(&mut producer, &mut consumer, 1)?;
-    if scene.kind == MemoryKind::Host {
+    #[cfg(unix)]
+    if scene.kind == cudaipc::MemoryKind::Host {
         until("the subscriber unmaps", || consumer.usage().is_ok_and(|it| it.mappings == 2))?;
     }
     Ok(())

@@ -26,7 +26,11 @@ pub fn a_subscriber_tells_a_crash_from_a_stop_from_an_end_and_keeps_its_frames(
             1 => {
                 producer.kill()?;
                 assert_eq!(consumer.loss()?, Loss::Crashed);
-                assert!(scene.socket().exists(), "the next publisher meets a stale socket");
+                assert_eq!(
+                    scene.socket().exists(),
+                    cfg!(unix),
+                    "the next publisher meets a stale socket"
+                );
             }
             2 => {
                 producer.ask("settle")?;

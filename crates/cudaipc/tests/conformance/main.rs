@@ -2,24 +2,40 @@
 //!
 //! | Tests | Need | Run with |
 //! |---|---|---|
-//! | `host::`, `addresses::`, `resources::`, `pretend::` | a C compiler | no arguments |
 //! | `gpu::` | a GPU | `--ignored gpu` |
 //! | `namespaces::` | root, `unshare` and `setpriv` | `--ignored namespaces --skip gpu` |
+//! | All others | a C compiler | no arguments |
 
+#[cfg(unix)]
 mod addresses;
+mod contexts;
 mod delivery;
+mod devices;
+mod discovery;
+mod downloads;
 mod fences;
 mod foreign;
 mod frames;
+mod gates;
+mod isolation;
 mod lifecycle;
+#[cfg(unix)]
 mod namespaces;
+#[cfg(windows)]
+mod pipes;
 mod pretend;
+#[cfg(unix)]
 mod resources;
 mod scene;
+#[cfg(unix)]
+mod sockets;
+mod subscribing;
+mod watching;
 
 /// Makes this binary its own peer, before the test harness starts.
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(unix, unsafe(link_section = ".init_array"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static SERVE_IF_PEER: extern "C" fn() = {
     extern "C" fn serve() {
         cudaipc_soak::serve_if_peer();
@@ -56,6 +72,7 @@ macro_rules! for_any_memory {
             delivery::a_lossless_publisher_waits_for_all_but_those_who_ask_for_latest,
             delivery::a_stalled_subscriber_is_named_and_then_demoted,
             delivery::the_time_after_an_interruption_is_no_stall,
+            subscribing::a_subscriber_that_keeps_every_frame_gets_counted_copies,
             lifecycle::a_subscriber_tells_a_crash_from_a_stop_from_an_end_and_keeps_its_frames,
             lifecycle::without_reconnect_a_stop_is_the_end_and_a_crash_is_an_error,
             lifecycle::memory_on_loan_stays_out_of_the_pool_when_the_publisher_is_dropped,
@@ -70,7 +87,10 @@ macro_rules! for_gpu_memory {
             $kind, #[ignore = "needs a GPU"],
             frames::a_kernel_reads_frames_in_any_context,
             fences::a_two_frame_pool_shows_wrong_frames_only_if_a_fence_is_left_out,
+            gates::work_that_is_queued_on_arrival_runs_after_the_write,
             fences::a_frame_whose_fence_never_fired_is_never_delivered,
+            downloads::subscribers_that_see_no_gpu_share_one_download_and_lose_nothing,
+            devices::both_routes_between_contexts_bring_every_byte,
             $($module::$name),+
         }
     };
@@ -83,7 +103,13 @@ mod host {
 
 mod gpu {
     mod mmap {
-        for_gpu_memory!(Mmap, frames::a_subscriber_cannot_write_to_a_frame);
+        for_gpu_memory!(
+            Mmap,
+            frames::a_subscriber_cannot_write_to_a_frame,
+            gates::a_killed_publisher_opens_the_gate_and_the_frame_is_named_first,
+            gates::the_gate_opens_by_itself_if_the_publisher_is_frozen,
+            gates::an_interruption_or_a_stop_opens_the_gate
+        );
     }
 
     mod legacy {
@@ -95,9 +121,10 @@ mod gpu {
     }
 
     mod pinned {
-        for_gpu_memory!(
-            Pinned,
-            frames::a_subscriber_cannot_write_to_a_frame,
+        for_gpu_memory!(Pinned, frames::a_subscriber_cannot_write_to_a_frame);
+        #[cfg(unix)]
+        cases!(
+            Pinned, #[ignore = "needs a GPU"],
             resources::a_subscriber_cannot_resize_or_write_a_pinned_region_or_the_fence_page
         );
     }

@@ -59,7 +59,12 @@ fn frames_cross_between_containers_and_users(kind: MemoryKind) -> Result {
     subscribe(&mut consumer, "")?;
     consumer.tell("take count=40")?;
     producer.ask("publish count=41 delay-ms=2")?;
-    assert_eq!(consumer.reply()?.text("memory"), Some(kind.name()));
+    let got = consumer.reply()?;
+    if kind == MemoryKind::Legacy && got.text("memory") == Some("host") {
+        assert!(got.text("notices").is_some_and(|it| it.contains("between containers or users")));
+    } else {
+        assert_eq!(got.text("memory"), Some(kind.name()));
+    }
     assert_eq!(producer.ask("sent")?.number("fenced")? > 0, kind.is_on_gpu());
     consumer.ask("hold")?;
     producer.exit()?;
@@ -81,13 +86,8 @@ fn gpu_mmap_frames_cross_between_containers_and_users() -> Result {
 
 #[test]
 #[ignore = "needs a GPU and root"]
-fn gpu_legacy_frames_cross_between_containers_or_fail_with_the_remedy() -> Result {
-    let outcome = frames_cross_between_containers_and_users(MemoryKind::Legacy);
-    println!("legacy handles between containers: {outcome:?}");
-    if outcome.is_err() {
-        assert_says(outcome, &["between containers or users", "ipc-mode=auto"]);
-    }
-    Ok(())
+fn gpu_legacy_frames_cross_between_containers_at_least_as_host_memory() -> Result {
+    frames_cross_between_containers_and_users(MemoryKind::Legacy)
 }
 
 #[test]
@@ -137,9 +137,9 @@ fn at_the_default_address_another_users_publisher_must_be_trusted() -> Result {
     producer.ask("bind permissions=0666")?;
     assert!(scene.directory().join("gst.cuda.ipc").exists());
 
-    let remedy = format!("trusted-users={PUBLISHER}");
-    assert_says(subscribe(&mut consumer, ""), &["not trusted", &remedy]);
-    assert_says(subscribe(&mut consumer, &format!("trust={STRANGER}")), &[&remedy]);
+    let refusal = [&format!("uid {PUBLISHER}"), "not trusted", "Put that uid in trusted-users"];
+    assert_says(subscribe(&mut consumer, ""), &refusal);
+    assert_says(subscribe(&mut consumer, &format!("trust={STRANGER}")), &refusal);
     subscribe(&mut consumer, &format!("trust={STRANGER},{PUBLISHER}"))?;
     subscribe(&mut consumer, "trust=*")?;
     subscribe(&mut start(PUBLISHER)?, "")?;

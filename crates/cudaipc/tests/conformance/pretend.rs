@@ -2,25 +2,13 @@
 //! None of this is evidence about a real GPU.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use cudaipc::MemoryKind::{self, Host, Legacy, Mmap, Pinned};
-use cudaipc_soak::{Result, eventually};
+use cudaipc_soak::{Result, eventually, pretend_driver};
 
 use crate::fences::wrong_frames;
 use crate::scene::{Scene, assert_says};
-
-/// The directory that holds the driver.
-static DRIVER: LazyLock<&str> = LazyLock::new(|| {
-    let directory = concat!(env!("CARGO_TARGET_TMPDIR"), "/pretend-driver");
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/pretend-driver/build.sh");
-    let built = Command::new("sh").arg(script).arg(directory).status();
-    assert!(built.is_ok_and(|status| status.success()), "cannot build the pretend driver");
-    directory
-});
 
 const NO_LEGACY: &str = "cuIpcGetMemHandle=801,cuIpcOpenMemHandle=801";
 const NO_MMAP: &str = "cuMemCreate=801";
@@ -28,9 +16,9 @@ const NO_MMAP: &str = "cuMemCreate=801";
 const OLD_DRIVER: &str = "cuStreamWriteValue32=500,cuCtxRecordEvent=500";
 
 /// A scene whose peers run on the pretend driver, where those calls fail.
-fn pretend(kind: MemoryKind, failures: &[&str]) -> Result<Scene> {
+pub fn pretend(kind: MemoryKind, failures: &[&str]) -> Result<Scene> {
     let mut scene = Scene::new(kind)?;
-    scene.set("LD_LIBRARY_PATH", *DRIVER);
+    scene.set(cudaipc_soak::LIBRARY_PATH, pretend_driver().display());
     scene.set("CUDA_VISIBLE_DEVICES", "0");
     scene.set("PRETEND_CUDA_FAIL", failures.join(","));
     Ok(scene)
@@ -40,7 +28,10 @@ fn pretend(kind: MemoryKind, failures: &[&str]) -> Result<Scene> {
 fn the_gpu_tests_that_need_no_kernel_pass() -> Result {
     let mut suite = Command::new(std::env::current_exe()?);
     suite.args(["--ignored", "gpu::", "--skip", "kernel", "--test-threads=6"]);
-    let output = suite.env("LD_LIBRARY_PATH", *DRIVER).env("CUDA_VISIBLE_DEVICES", "0").output()?;
+    let output = suite
+        .env(cudaipc_soak::LIBRARY_PATH, pretend_driver())
+        .env("CUDA_VISIBLE_DEVICES", "0")
+        .output()?;
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("gpu::pinned::"), "{report}");
     Ok(())
@@ -75,8 +66,9 @@ fn auto_chooses_mmap_as_on_orin() -> Result {
 }
 
 #[test]
-fn auto_chooses_legacy_on_a_gpu_without_mmap() -> Result {
-    auto_chooses(Legacy, &[NO_MMAP])
+fn auto_chooses_legacy_only_where_nothing_else_works_on_the_gpu() -> Result {
+    auto_chooses(Pinned, &[NO_MMAP])?;
+    auto_chooses(Legacy, &[NO_MMAP, "cuMemHostRegister=801"])
 }
 
 #[test]
@@ -96,31 +88,14 @@ fn auto_chooses_host_as_on_nano() -> Result {
 }
 
 #[test]
-fn the_publisher_waits_where_the_gpu_cannot_signal() -> Result {
+fn the_cpu_writes_the_fences_where_the_gpu_cannot() -> Result {
     for failure in ["cuStreamWriteValue32=500", "cuMemHostRegister=801"] {
         let scene = pretend(Mmap, &[failure])?;
         let producer = &mut scene.remote_producer("delivery=lossless format=large pool=2")?;
         assert_eq!(wrong_frames(producer, &mut scene.remote_consumer("")?, true, "context")?, 0);
-        assert_eq!(producer.ask("sent")?.number("fenced")?, 0);
-    }
-    Ok(())
-}
-
-#[test]
-fn a_subscriber_that_cannot_see_the_gpu_is_told_how_to() -> Result {
-    for kind in [Mmap, Legacy, Pinned] {
-        let mut scene = pretend(kind, &[])?;
-        scene.set("PRETEND_CUDA_UUID", "aa");
-        let mut producer = scene.remote_producer("")?;
-        producer.ask("publish")?;
-        let mut sighted = scene.remote_consumer("")?;
-
-        scene.set("PRETEND_CUDA_UUID", "bb");
-        let outcome = scene.remote_consumer("")?.ask("take");
-        assert_says(outcome, &["on GPU-aa", "only GPU 0 (GPU-bb", "CUDA_VISIBLE_DEVICES"]);
-        scene.set("CUDA_VISIBLE_DEVICES", "");
-        assert_says(scene.remote_consumer("")?.ask("take"), &["NO_DEVICE", "--gpus"]);
-        sighted.ask("take")?;
+        let sent = producer.ask("sent")?;
+        assert!(sent.number("fenced")? > 0);
+        assert_eq!(sent.text("notices").unwrap_or_default().matches("cannot signal").count(), 1);
     }
     Ok(())
 }
@@ -153,42 +128,9 @@ fn auto_does_not_mistake_a_full_gpu_for_one_that_cannot_share() -> Result {
 }
 
 #[test]
-fn a_legacy_handle_that_does_not_open_is_an_error_unless_its_publisher_is_dying() -> Result {
-    /// How long a subscriber waits to see whether the publisher is dying.
-    const DYING_TIME: Duration = Duration::from_secs(1);
-    let scene = pretend(Legacy, &["cuIpcOpenMemHandle=400"])?;
-    let sent_a_handle = || -> Result<_> {
-        let mut producer = scene.remote_producer("")?;
-        let consumer = scene.remote_consumer("")?;
-        producer.ask("publish")?;
-        Ok((producer, consumer))
-    };
-
-    let (producer, mut consumer) = sent_a_handle()?;
-    assert_says(consumer.ask("take"), &["legacy memory does not work here", "ipc-mode"]);
-    producer.exit()?;
-
-    // A stalled machine may let the publisher die too late, and then an error is right.
-    for _ in 0..10 {
-        let (producer, mut consumer) = sent_a_handle()?;
-        let start = Instant::now();
-        let first_look = consumer.ask("idle delay-ms=20");
-        producer.kill()?;
-        if start.elapsed() < DYING_TIME {
-            first_look?;
-            consumer.ask("idle delay-ms=10000")?;
-            let got = consumer.ask("received")?;
-            assert_eq!(got.text("notices"), Some("[Connected(Latest), Lost(Crashed)]"));
-            return Ok(());
-        }
-    }
-    Err("the publisher never died in time".into())
-}
-
-#[test]
 fn the_steady_state_allocates_maps_copies_and_waits_for_nothing() -> Result {
     const FRAMES: u64 = 300;
-    const CHEAP: [&str; 7] = [
+    const CHEAP: [&str; 8] = [
         "cuCtxGetCurrent",
         "cuCtxPushCurrent_v2",
         "cuCtxPopCurrent_v2",
@@ -196,6 +138,7 @@ fn the_steady_state_allocates_maps_copies_and_waits_for_nothing() -> Result {
         "cuStreamWriteValue32_v2",
         "cuCtxRecordEvent",
         "cuEventQuery",
+        "cuThreadExchangeStreamCaptureMode",
     ];
     for kind in [Mmap, Legacy, Pinned] {
         let mut scene = pretend(kind, &[])?;

@@ -2,21 +2,23 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use cudaipc::{Address, Delivery, MemoryKind, PublisherOptions, SubscriberOptions};
-use cudaipc_soak::{Consumer, Peer, Producer, Result, allocator};
+use cudaipc_soak::{Consumer, Peer, Producer, Result, allocator, pretend_driver};
 use tempfile::TempDir;
 
+#[derive(Clone)]
 pub struct Scene {
     pub kind: MemoryKind,
     pub address: Address,
-    directory: TempDir,
+    directory: Arc<TempDir>,
     environment: Vec<(&'static str, String)>,
 }
 
 impl Scene {
     pub fn new(kind: MemoryKind) -> Result<Self> {
-        let directory = tempfile::tempdir()?;
+        let directory = Arc::new(tempfile::tempdir()?);
         let address = directory.path().join("socket").to_string_lossy().parse()?;
         Ok(Self { kind, address, directory, environment: Vec::new() })
     }
@@ -74,6 +76,26 @@ impl Scene {
         subscribe(&mut peer, options)?;
         Ok(peer)
     }
+}
+
+/// Runs the calling test again in a process of its own, which has the pretend driver.
+pub fn in_own_process(test: impl FnOnce() -> Result) -> Result {
+    in_own_process_with(&[], test)
+}
+
+/// The same with more variables.
+pub fn in_own_process_with(variables: &[(&str, &str)], test: impl FnOnce() -> Result) -> Result {
+    const IS_CHILD: &str = "CUDAIPC_TEST_IS_CHILD";
+    if std::env::var_os(IS_CHILD).is_some() {
+        return test();
+    }
+    let mut child = Command::new(Peer::program());
+    child.args(["--exact", std::thread::current().name().ok_or("a test has a name")?]);
+    child.env(cudaipc_soak::LIBRARY_PATH, pretend_driver()).env("CUDA_VISIBLE_DEVICES", "0");
+    let output = child.envs(variables.iter().copied()).env(IS_CHILD, "1").output()?;
+    let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}{errors}");
+    Ok(())
 }
 
 /// Gives a peer one more subscriber, and waits until that is connected.

@@ -5,7 +5,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use cudaipc::{
-    Accepts, Content, Delivery, Event, Item, Meta, SubscriberNotice, SubscriberOptions, Timing,
+    Accepts, Content, Delivery, Event, FrameId, Item, Meta, SubscriberNotice, SubscriberOptions,
+    Timing,
 };
 use rustix::fs::SealFlags;
 
@@ -55,7 +56,8 @@ fn a_publisher_speaks_version_1() {
     stream.publisher.send_event(event()).unwrap();
     stream.publisher.publish(stream.frame(0).with_timing(TIMING).with_metas(vec![meta()])).unwrap();
     let peer = stream.connect();
-    assert_eq!(peer.take(17)[..9], *b"\x09\0\0\0\x01\0\0\0\x11");
+    assert_eq!(peer.take(19)[..11], *b"\x14\0\0\0\x01\0\0\0\x08\x1e\x11");
+    assert_eq!(peer.take(9)[0], 0x19);
     peer.send(b"CUDAIPC\x01\x0a\0\0\0\x65\0\0\0\x12\x03old\x18\x01\x2a\x01c");
 
     assert_eq!(peer.next(), (3, b"\x10\x01".into()));
@@ -123,7 +125,7 @@ fn a_subscriber_speaks_version_1() {
     assert_eq!(tensor.format().to_string(), "a float32 tensor of shape [1, 2]");
 
     assert_eq!(peer.take(8), b"CUDAIPC\x01");
-    assert_eq!(peer.next(), (101, b"\x12\x03new\x18\x10\x20\x01\x2a\x01c".into()));
+    assert_eq!(peer.next(), (101, b"\x08\x9f\x80\x0c\x12\x03new\x18\x10\x20\x01\x2a\x01c".into()));
     assert_eq!(peer.next(), (105, Vec::new()));
     listening.subscriber.set_accepts(Accepts::Caps("d".into())).unwrap();
     assert_eq!(peer.next(), (104, b"\x0a\x01d".into()));
@@ -136,31 +138,31 @@ fn a_subscriber_speaks_version_1() {
 }
 
 #[test]
-fn a_heralded_frame_follows_one_nudge_unless_the_last_was_slow_to_come() {
+fn a_reserved_frame_follows_one_wake_message_unless_the_last_was_slow_to_come() {
     let stream = Stream::new();
     let peer = stream.connect();
     peer.send(b"CUDAIPC\x01\x02\0\0\0\x65\0\0\0\x18\x08");
     stream.publisher.wait_for_subscribers(2, Some(LIMIT)).unwrap();
     // As a late joiner, it gets the newest frame at once.
     peer.until(FRAME);
-    let nudges = |lead: Duration| {
+    let wakes = |lead: Duration| {
         let frame = stream.frame(0);
-        (0..3).for_each(|_| stream.publisher.herald());
+        let permit = stream.publisher.reserve(None).unwrap();
         let ready_at = cudaipc::now() + lead;
         cudaipc_soak::until("the frame is ready", || cudaipc::now() >= ready_at).unwrap();
-        let sequence = stream.publisher.publish(frame).unwrap();
+        let sequence = permit.publish(frame).unwrap();
         let before = std::iter::repeat_with(|| peer.next().0).take_while(|kind| *kind != FRAME);
-        let nudges = before.filter(|kind| *kind == 13).count();
+        let wakes = before.filter(|kind| *kind == 13).count();
         let mut release = vec![0x08];
         prost::encode_length_delimiter(sequence as usize, &mut release).unwrap();
         peer.send(&message(102, &[release]));
-        assert!(nudges <= 1, "{nudges} nudges for one frame");
-        nudges
+        assert!(wakes <= 1, "{wakes} wakes for one frame");
+        wakes
     };
-    // Nudges start once frames have been seen to follow their heralds closely.
-    cudaipc_soak::until("a nudge comes", || nudges(Duration::ZERO) == 1).unwrap();
-    nudges(Duration::from_millis(1));
-    assert_eq!(nudges(Duration::ZERO), 0);
+    // They start once frames have been seen to follow their reservations closely.
+    cudaipc_soak::until("a wake message comes", || wakes(Duration::ZERO) == 1).unwrap();
+    wakes(Duration::from_millis(1));
+    assert_eq!(wakes(Duration::ZERO), 0);
 }
 
 #[test]
@@ -171,5 +173,34 @@ fn a_subscriber_that_polls_says_so() {
     peer.send(b"CUDAIPC\x01\0\0\0\0\x01\0\0\0\0\0\0\0\x03\0\0\0");
     listening.recv().unwrap();
     assert_eq!(peer.take(8), b"CUDAIPC\x01");
-    assert_eq!(peer.next(), (101, b"\x12\x03new\x18\x10\x38\x01".into()));
+    assert_eq!(peer.next(), (101, b"\x08\x9f\x80\x0c\x12\x03new\x18\x10\x38\x01".into()));
+}
+
+#[test]
+fn a_subscriber_reads_media_and_identities_and_asks_for_key_frames() {
+    let mut listening = Listening::new(SubscriberOptions::default());
+    let peer = listening.accept();
+    peer.send(b"CUDAIPC\x01\x0b\0\0\0\x01\0\0\0\x08\x08\x19\x07\0\0\0\0\0\0\0\0\0\0\0\x03\0\0\0");
+    let page = page(b"abcdefgh", SealFlags::SHRINK);
+    peer.send_with(b"\x07\0\0\0\x04\0\0\0\x08\x09\x10\x01\x18\x80\x20", &[page.as_fd()]);
+    peer.send(&message(6, &[b"\x1a\x05\x0a\x03a/b".into()]));
+    peer.send(&message(7, &[b"\x08\x01\x10\x09\x1a\x02\x00\x03\x88\x01\x03".into()]));
+    let identity = b"\x82\x01\x0b\x09\x05\0\0\0\0\0\0\0\x10\x06";
+    peer.send(&message(
+        7,
+        &[b"\x08\x02\x10\x09\x1a\x02\x03\x05\x88\x01\x05".into(), identity.into()],
+    ));
+
+    listening.recv().unwrap();
+    for (stream, number, bytes) in [(7, 1, &b"abc"[..]), (5, 6, b"defgh")] {
+        let Ok(Item::Frame(frame)) = listening.recv() else { panic!("no frame") };
+        assert_eq!(frame.format().as_media().unwrap().caps(), "a/b");
+        assert_eq!(
+            (frame.id(), frame.to_vec().unwrap()),
+            (FrameId { stream, number }, bytes.into())
+        );
+    }
+    listening.subscriber.request_key_frame();
+    peer.take(8);
+    assert_eq!(peer.until(107), b"");
 }

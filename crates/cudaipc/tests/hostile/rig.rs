@@ -108,8 +108,11 @@ impl Listening {
 
     /// The subscriber's next connection.
     pub fn accept(&mut self) -> Raw {
-        assert!(self.subscriber.try_recv().unwrap().is_none());
-        Raw::new(self.listener.accept().unwrap().0)
+        let accept = || {
+            assert!(self.subscriber.try_recv().unwrap().is_none());
+            Ok(self.listener.accept()?.0)
+        };
+        Raw::new(cudaipc_soak::eventually(accept).unwrap())
     }
 
     pub fn recv(&mut self) -> Result<Item> {

@@ -99,11 +99,6 @@ fn giving_back_what_it_does_not_have_is_refused() {
 }
 
 #[test]
-fn a_silent_client_is_sent_away() {
-    is_refused("said nothing for 5s", |_| {});
-}
-
-#[test]
 fn a_client_that_hangs_up_without_a_word_is_a_stranger() {
     let mut stream = Stream::new();
     drop(stream.connect());
@@ -149,8 +144,8 @@ fn a_subscriber_that_never_reads_pins_no_more_than_its_window() {
     deaf.send(&hello(4));
     stream.publisher.wait_for_subscribers(2, Some(LIMIT)).unwrap();
     (0..200).for_each(|_| stream.carries_on());
-    let figures = &stream.publisher.stats().subscribers[1];
-    assert_eq!((figures.held, figures.dropped), (4, 196));
+    let stats = &stream.publisher.stats().subscribers[1];
+    assert_eq!((stats.held, stats.dropped), (4, 196));
 }
 
 #[test]

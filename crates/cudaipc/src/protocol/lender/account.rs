@@ -5,24 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::backlog::{Backlog, Entry};
-use super::{Offer, Packet, Shareable};
+use super::{Packet, PublishedFrame, Shareable};
 use crate::error::require;
+use crate::protocol::rate::Decimator;
 use crate::protocol::{framing, wire};
-use crate::{Delivery, Error, Format, PeerStats, Result, limits};
+use crate::{Delivery, Error, Format, Peer, PeerStats, Result, limits, printable};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Phase {
     /// It has not said who it is yet.
-    Greeted {
-        since: Duration,
-    },
+    #[default]
+    Greeted,
     Subscribed,
     /// It gets nothing more, but may still return loans.
     Leaving,
-    /// It is closed once it has been sent its last message, or at that time at the latest.
-    Closing {
-        by: Duration,
-    },
+    /// It is closed once it has been sent its last message.
+    Closing,
+    /// It is closed now, whether or not its socket has room for its last message.
+    Closed,
 }
 
 /// How long the publisher has been waiting for a subscriber.
@@ -31,47 +31,65 @@ pub struct Stall {
     pub since: Duration,
     pub reported: bool,
     /// When its wait was interrupted, unless that has been taken up again.
-    pub halted: Option<Duration>,
+    pub paused_at: Option<Duration>,
 }
 
+#[derive(Default)]
 pub struct Account {
+    /// What the log calls the stream.
+    stream: Arc<str>,
     pub phase: Phase,
     pub stats: PeerStats,
-    pub accepts: Option<String>,
+    pub accepts: wire::Accepts,
+    pub decimator: Decimator,
+    /// It gets no frames until it is admitted.
+    pub is_held: bool,
+    /// How many frames were not meant for it, and how many of those it has been told of.
+    omitted: u64,
+    omitted_told: u64,
     /// It spins for frames, and needs no waking.
     pub polls: bool,
+    pub features: u64,
+    /// The feature bits of the kinds of memory whose frames are downloaded for it.
+    pub unmappable: u64,
+    /// The loans that it has yet to be sent a `Download` for.
+    pub awaited_downloads: Vec<u64>,
+    /// Its last message is followed by the end of the byte stream.
+    pub ends_with_eof: bool,
     pub backlog: Backlog,
     pub stall: Option<Stall>,
     /// How many times it has been sent `End` and has not confirmed that.
     unconfirmed_ends: u64,
-    /// It has been sent `Behind` since its last frame.
-    told_behind: bool,
+    /// A frame has found its window full since it was last sent one.
+    pub is_behind: bool,
     outbox: VecDeque<Packet>,
     /// The bytes of the first packet that have gone out.
     written: usize,
-    loans: VecDeque<Arc<Offer>>,
+    loans: VecDeque<Arc<PublishedFrame>>,
+    /// The loans, in small buffers.
+    weight: u32,
+    /// The last frame that was meant for it was a buffer of media.
+    gets_media: bool,
     /// The regions that it maps, kept alive until it says otherwise.
     regions: BTreeMap<u64, Arc<dyn Shareable>>,
     format: Option<Arc<Format>>,
 }
 
 impl Account {
-    pub fn new(stats: PeerStats, now: Duration) -> Self {
-        Self {
-            phase: Phase::Greeted { since: now },
-            stats,
-            accepts: None,
-            polls: false,
-            backlog: Backlog::default(),
-            stall: None,
-            unconfirmed_ends: 0,
-            told_behind: false,
-            outbox: VecDeque::from([Packet::plain(framing::preamble())]),
-            written: 0,
-            loans: VecDeque::new(),
-            regions: BTreeMap::new(),
-            format: None,
-        }
+    pub fn new(stream: Arc<str>, id: u64, pid: u32, uid: u32) -> Self {
+        let peer = Peer { id, pid, uid, name: String::new() };
+        let outbox = VecDeque::from([Packet::plain(framing::preamble())]);
+        let stats = PeerStats { peer, ..PeerStats::default() };
+        Self { stream, stats, outbox, ..Self::default() }
+    }
+
+    pub fn set_accepts(&mut self, accepts: wire::Accepts) -> Result<()> {
+        let text = accepts.caps.as_deref().unwrap_or("anything");
+        let len = text.len();
+        require!(len <= limits::CAPS_BYTES, "its caps take {len} bytes, and the limit is 64 KiB");
+        log::debug!("{}: {} accepts {}", self.stream, self.stats.peer, printable(text));
+        self.accepts = accepts;
+        Ok(())
     }
 
     pub fn is_subscribed(&self) -> bool {
@@ -86,6 +104,30 @@ impl Account {
         self.loans.len() as u32
     }
 
+    pub fn loans(&self) -> impl Iterator<Item = &Arc<PublishedFrame>> {
+        self.loans.iter()
+    }
+
+    pub fn loan(&self, sequence: u64) -> Option<&Arc<PublishedFrame>> {
+        self.loans.get(self.loans.binary_search_by_key(&sequence, |frame| frame.sequence).ok()?)
+    }
+
+    /// Its window, in small buffers.
+    fn capacity(&self) -> u32 {
+        self.stats.window * limits::SMALL_BUFFERS
+    }
+
+    pub fn is_half_empty(&self) -> bool {
+        self.weight < self.stats.window / 2 * limits::SMALL_BUFFERS
+    }
+
+    /// Whether no further frame can wait for it. One picture may, and as many buffers of media as its
+    /// window has room for, since those can be more than its socket holds.
+    pub fn is_backed_up(&self) -> bool {
+        let has_room = self.gets_media && self.weight + self.backlog.weight < self.capacity();
+        self.backlog.has_frame() && !has_room
+    }
+
     /// Whether everything meant for it has been written to its socket.
     pub fn is_flushed(&self) -> bool {
         self.outbox.is_empty() && self.backlog.front().is_none()
@@ -93,11 +135,7 @@ impl Account {
 
     /// Whether it is owed nothing, and the next frame would go out at once.
     pub fn is_ready(&self) -> bool {
-        self.is_subscribed() && self.is_flushed() && self.held() < self.stats.window
-    }
-
-    pub fn holds_only(&self, offer: &Arc<Offer>) -> bool {
-        self.loans.iter().all(|loan| Arc::ptr_eq(loan, offer))
+        self.is_subscribed() && self.is_flushed() && self.weight < self.capacity()
     }
 
     /// Whether the stream has an end that it has yet to confirm.
@@ -110,13 +148,13 @@ impl Account {
     }
 
     /// Sends a message ahead of the backlog.
-    pub fn say(&mut self, message: &impl wire::Kind) {
+    pub fn send(&mut self, message: &impl wire::Kind) {
         self.outbox.push_back(Packet::plain(framing::encode(message)));
     }
 
     pub fn retire(&mut self, region: u64) {
         if self.regions.contains_key(&region) && self.is_subscribed() {
-            self.say(&wire::Retire { region });
+            self.send(&wire::Retire { region });
         }
     }
 
@@ -126,20 +164,50 @@ impl Account {
         Ok(())
     }
 
-    pub fn release(&mut self, sequence: u64) -> Result<Arc<Offer>> {
+    pub fn release(&mut self, sequence: u64) -> Result<Arc<PublishedFrame>> {
         self.stall = None;
-        let index = self.loans.iter().position(|offer| offer.sequence == sequence);
-        index.and_then(|index| self.loans.remove(index)).ok_or_else(|| {
+        let index = self.loans.binary_search_by_key(&sequence, |frame| frame.sequence);
+        let frame = index.ok().and_then(|index| self.loans.remove(index));
+        frame.inspect(|frame| self.weight -= frame.format.weight()).ok_or_else(|| {
             Error::Protocol(format!("it released frame {sequence}, which it does not hold"))
         })
     }
 
-    /// Takes back the frames that it will never read: those from `unread` on.
-    pub fn void_from(&mut self, unread: u64, spent: &mut Vec<Arc<Offer>>) {
-        let read = self.loans.partition_point(|offer| offer.sequence < unread);
-        spent.extend(self.loans.drain(read..));
-        spent.extend(std::iter::from_fn(|| self.backlog.take_frame()));
+    /// Takes back the frames that it will never read, those from `unread` on, and counts them as
+    /// dropped.
+    pub fn void_from(&mut self, unread: u64, to_drop: &mut Vec<Arc<PublishedFrame>>) {
+        let read = self.loans.partition_point(|frame| frame.sequence < unread);
+        self.stats.sent -= (self.loans.len() - read) as u64;
+        to_drop.extend(self.loans.drain(read..).inspect(|_| self.stats.dropped += 1));
+        self.weight = self.loans.iter().map(|frame| frame.format.weight()).sum();
+        self.drop_waiting_frames(to_drop);
         self.backlog = Backlog::default();
+    }
+
+    /// Queues a frame, if it is meant for it. Under `latest` that replaces those that wait, if it
+    /// cannot join them.
+    pub fn queue(&mut self, frame: &Arc<PublishedFrame>, to_drop: &mut Vec<Arc<PublishedFrame>>) {
+        self.gets_media = frame.format.as_media().is_some();
+        if !self.gets_media && (self.is_held || !self.decimator.takes(frame.time)) {
+            self.omitted += 1;
+            return;
+        } else if !self.is_lossless() && self.is_backed_up() {
+            self.drop_waiting_frames(to_drop);
+        }
+        self.backlog.push(Entry::Frame(frame.clone(), self.omitted));
+    }
+
+    fn drop_waiting_frames(&mut self, to_drop: &mut Vec<Arc<PublishedFrame>>) {
+        while let Some(frame) = self.backlog.take_frame() {
+            let (stream, peer) = (&self.stream, &self.stats.peer);
+            log::trace!("{stream}: {peer} has no room for frame {}, and misses it", frame.sequence);
+            self.stats.dropped += 1;
+            to_drop.push(frame);
+        }
+    }
+
+    pub fn into_loans(self) -> VecDeque<Arc<PublishedFrame>> {
+        self.loans
     }
 
     /// The next bytes to write, and the region whose descriptor goes with them.
@@ -163,15 +231,19 @@ impl Account {
 
     /// Whether it has been sent more regions than it may map.
     pub fn has_too_many_regions(&self) -> bool {
-        self.regions.len() > limits::REGIONS
+        self.is_subscribed() && self.regions.len() > limits::REGIONS
     }
 
     fn advance(&mut self) {
-        let is_blocked = self.held() >= self.stats.window;
+        let is_blocked = self.weight >= self.capacity();
         match self.backlog.front() {
-            Some(Entry::Frame(_)) if is_blocked => {
-                if !self.is_lossless() && !std::mem::replace(&mut self.told_behind, true) {
-                    self.say(&wire::Behind {});
+            Some(Entry::Frame(..)) if is_blocked => {
+                if !std::mem::replace(&mut self.is_behind, true) {
+                    let (peer, held) = (&self.stats.peer, self.held());
+                    log::trace!("{}: {peer} holds its whole window of {held} frames", self.stream);
+                    if !self.is_lossless() {
+                        self.send(&wire::Behind {});
+                    }
                 }
             }
             _ => _ = self.send_next(),
@@ -183,7 +255,7 @@ impl Account {
     pub fn send_all(&mut self) {
         // A full backlog fits, but a subscriber that never reads does not collect one for each end.
         let mut bytes: usize = self.outbox.iter().map(|packet| packet.bytes.len()).sum();
-        while (self.held() <= self.stats.window || !self.backlog.has_frame())
+        while (self.weight <= self.capacity() || !self.backlog.has_frame())
             && self.outbox.len() <= 2 * limits::QUEUED_EVENTS
             && bytes <= limits::QUEUED_BYTES + 2 * limits::MESSAGE_BYTES
             && self.send_next()
@@ -194,36 +266,45 @@ impl Account {
 
     fn send_next(&mut self) -> bool {
         match self.backlog.pop() {
-            Some(Entry::Frame(offer)) => self.lend(offer),
+            Some(Entry::Frame(frame, omitted)) => {
+                if std::mem::replace(&mut self.omitted_told, omitted) != omitted {
+                    self.send(&wire::Omitted { total: omitted });
+                }
+                self.lend(frame);
+            }
             Some(Entry::Event(event)) => {
                 self.outbox.push_back(Packet { bytes: event.bytes.clone(), region: None });
             }
             Some(Entry::End) => {
                 self.unconfirmed_ends += 1;
-                self.say(&wire::End {});
+                self.send(&wire::End {});
             }
             None => return false,
         }
         true
     }
 
-    fn lend(&mut self, offer: Arc<Offer>) {
-        self.introduce(&offer.region, false);
-        if let Some(page) = &offer.fence_page {
+    fn lend(&mut self, frame: Arc<PublishedFrame>) {
+        self.introduce(&frame.region, false);
+        if let Some(page) = &frame.fence_page {
             self.introduce(page, true);
         }
-        if self.format.as_ref().is_none_or(|known| *known != offer.format) {
-            self.say(&offer.format.to_wire());
-            self.format = Some(offer.format.clone());
+        if self.format.as_ref().is_none_or(|known| !frame.format.is_described_by(known)) {
+            self.send(&frame.format.to_wire());
+            self.format = Some(frame.format.clone());
         }
-        self.outbox.push_back(Packet { bytes: offer.bytes.clone(), region: None });
-        self.loans.push_back(offer);
+        self.outbox.push_back(Packet { bytes: frame.bytes.clone(), region: None });
+        log::trace!("{}: sending frame {} to {}", self.stream, frame.sequence, self.stats.peer);
+        self.weight += frame.format.weight();
+        self.awaited_downloads.extend(self.needs_download(&frame).then_some(frame.sequence));
+        self.loans.push_back(frame);
         self.stats.sent += 1;
-        self.told_behind = false;
+        self.is_behind = false;
     }
 
-    fn introduce(&mut self, region: &Arc<dyn Shareable>, fences: bool) {
+    pub fn introduce(&mut self, region: &Arc<dyn Shareable>, fences: bool) {
         self.regions.entry(region.id()).or_insert_with(|| {
+            log::debug!("{}: sending region {} to {}", self.stream, region.id(), self.stats.peer);
             let bytes = framing::encode(&wire::Region { fences, ..region.describe() });
             self.outbox.push_back(Packet { bytes: Arc::new(bytes), region: Some(region.clone()) });
             region.clone()

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Announcement, Offer};
+use super::{PublishedEvent, PublishedFrame};
 use crate::limits;
 
 #[derive(Clone)]
 pub enum Entry {
-    Frame(Arc<Offer>),
-    Event(Arc<Announcement>),
+    /// With how many frames before it were omitted.
+    Frame(Arc<PublishedFrame>, u64),
+    Event(Arc<PublishedEvent>),
     End,
 }
 
@@ -17,6 +18,8 @@ pub enum Entry {
 pub struct Backlog {
     entries: VecDeque<Entry>,
     frames: usize,
+    /// Those frames, in small buffers.
+    pub weight: u32,
     event_bytes: usize,
 }
 
@@ -33,14 +36,18 @@ impl Backlog {
         self.entries.iter().any(|entry| matches!(entry, Entry::End))
     }
 
-    /// Whether it holds as many events as it may.
-    pub fn is_full(&self) -> bool {
-        self.entries.len() > limits::QUEUED_EVENTS || self.event_bytes > limits::QUEUED_BYTES
+    /// Whether it holds more than `factor` times the limit on events.
+    pub fn exceeds(&self, factor: usize) -> bool {
+        self.entries.len() - self.frames > factor * limits::QUEUED_EVENTS
+            || self.event_bytes > factor * limits::QUEUED_BYTES
     }
 
     pub fn push(&mut self, entry: Entry) {
         match &entry {
-            Entry::Frame(_) => self.frames += 1,
+            Entry::Frame(frame, _) => {
+                self.frames += 1;
+                self.weight += frame.format.weight();
+            }
             Entry::Event(event) => self.event_bytes += event.bytes.len(),
             Entry::End => {}
         }
@@ -54,7 +61,10 @@ impl Backlog {
     fn remove(&mut self, index: usize) -> Option<Entry> {
         let entry = self.entries.remove(index)?;
         match &entry {
-            Entry::Frame(_) => self.frames -= 1,
+            Entry::Frame(frame, _) => {
+                self.frames -= 1;
+                self.weight -= frame.format.weight();
+            }
             Entry::Event(event) => self.event_bytes -= event.bytes.len(),
             Entry::End => {}
         }
@@ -62,19 +72,19 @@ impl Backlog {
     }
 
     /// Takes out the oldest frame.
-    pub fn take_frame(&mut self) -> Option<Arc<Offer>> {
-        let index = self.entries.iter().position(|entry| matches!(entry, Entry::Frame(_)))?;
+    pub fn take_frame(&mut self) -> Option<Arc<PublishedFrame>> {
+        let index = self.entries.iter().position(|entry| matches!(entry, Entry::Frame(..)))?;
         match self.remove(index)? {
-            Entry::Frame(offer) => Some(offer),
+            Entry::Frame(frame, _) => Some(frame),
             _ => None,
         }
     }
 
     /// Discards the oldest event that is not among the stream's present `sticky` ones, and tells
     /// whether there was one.
-    pub fn discard_event(&mut self, sticky: &[Arc<Announcement>]) -> bool {
+    pub fn discard_event(&mut self, sticky: &[Arc<PublishedEvent>]) -> bool {
         let is_expendable = |entry: &Entry| match entry {
-            Entry::Frame(_) => false,
+            Entry::Frame(..) => false,
             Entry::Event(event) => !sticky.iter().any(|current| Arc::ptr_eq(current, event)),
             Entry::End => true,
         };

@@ -1,54 +1,74 @@
 //! What the producer puts into the stream, and who gets it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::account::Phase;
+use super::account::{Account, Phase};
 use super::backlog::Entry;
-use super::{Announcement, Lender, Need, Offer};
+use super::{Lender, Need, PublishedEvent, PublishedFrame};
 use crate::protocol::{framing, wire};
-use crate::{Error, Event, Result, limits};
+use crate::{Error, Event, Result, limits, printable};
+
+/// The most subscribers that are woken ahead of a frame, and the most loans that each may have.
+/// With more subscribers, the first would be asleep again before its frame was sent. One with more
+/// loans may have stalled, and the messages would fill its socket.
+const MOST_WOKEN: usize = 4;
 
 impl Lender {
-    /// The sequence number for the next offer.
     pub fn next_sequence(&self) -> u64 {
-        self.totals.sent
+        self.next_sequence
+    }
+
+    /// Has the subscribers start to wake for a frame that is about to be published.
+    pub fn wake_subscribers(&mut self) {
+        if self.subscriber_count() <= MOST_WOKEN && !self.has_ended {
+            let gets_all = |it: &Account| !it.is_held && it.decimator.interval().is_zero();
+            let sleeps = |it: &Account| it.is_ready() && it.held() < MOST_WOKEN as u32 && !it.polls;
+            for account in self.accounts.values_mut().filter(|it| gets_all(it) && sleeps(it)) {
+                account.send(&wire::Wake {});
+            }
+        }
     }
 
     /// Publishes a frame. The caller has waited for [`Need::Frame`].
-    pub fn offer(&mut self, offer: Offer) {
-        let offer = Arc::new(offer);
+    pub fn publish_frame(&mut self, frame: PublishedFrame) {
+        let frame = Arc::new(frame);
+        self.next_sequence += 1;
         self.totals.sent += 1;
-        self.has_ended = false;
-        for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
-            if !account.is_lossless() {
-                while let Some(missed) = account.backlog.take_frame() {
-                    account.stats.dropped += 1;
-                    self.totals.dropped += 1;
-                    self.fallout.spent.push(missed);
+        (self.has_ended, self.failure) = (false, None);
+        self.is_key_requested &= frame.is_delta;
+        let last = self.format.replace(frame.format.clone());
+        if last.is_none_or(|last| !frame.format.is_described_by(&last)) {
+            log::debug!("{}: publishing {}", self.name, frame.format);
+            for id in self.ids(|phase| phase == Phase::Subscribed) {
+                if let Some(reason) = self.unreadable_by(self.accounts[&id].features) {
+                    self.refuse(id, reason, false);
                 }
             }
-            account.backlog.push(Entry::Frame(offer.clone()));
         }
-        self.format = Some(offer.format.clone());
-        self.forget_newest();
-        if offer.can_wait {
-            self.newest = Some(offer);
-        } else {
-            self.fallout.spent.push(offer);
+        for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
+            account.queue(&frame, &mut self.pending.to_drop);
         }
+        self.recent.push(frame, &mut self.pending.to_drop);
     }
 
-    /// Stops offering the newest frame to late joiners.
+    /// Counts a frame that could not be published. Subscribers see the gap in the numbers.
+    pub fn drop_frame(&mut self) {
+        self.next_sequence += 1;
+        self.totals.dropped += u64::from(self.subscriber_count() == 0);
+        let subscribers = self.accounts.values_mut().filter(|account| account.is_subscribed());
+        subscribers.for_each(|account| account.stats.dropped += 1);
+    }
+
+    /// Stops offering any frame to late joiners.
     pub fn forget_newest(&mut self) {
-        self.fallout.spent.extend(self.newest.take());
+        self.recent.clear(&mut self.pending.to_drop);
     }
 
     /// Starts the stream anew for late joiners: no old frame, no end, and none of the sticky events
     /// with those keys.
     pub fn restart(&mut self, is_obsolete: impl Fn(&str) -> bool) {
         self.forget_newest();
-        self.has_ended = false;
+        (self.has_ended, self.failure) = (false, None);
         // The wait at an end is over, but not that for a subscriber that still has no room.
         for account in self.accounts.values_mut() {
             account.end_stall_unless(&[Need::Frame, Need::Event]);
@@ -57,10 +77,12 @@ impl Lender {
     }
 
     /// Publishes an event. The caller has waited for [`Need::Event`].
-    pub fn announce(&mut self, event: Event) -> Result<()> {
+    pub fn publish_event(&mut self, event: Event) -> Result<()> {
+        log::debug!("{}: publishing the event {}", self.name, printable(&event.name));
         let event = wire::Event::from(event);
-        let bytes = Arc::new(framing::encode_within_limit(&event, "the event")?);
-        let event = Arc::new(Announcement { bytes, sticky_key: event.sticky_key });
+        framing::check_size(&event, "the event")?;
+        let bytes = Arc::new(framing::encode(&event));
+        let event = Arc::new(PublishedEvent { bytes, sticky_key: event.sticky_key });
         if event.sticky_key.is_some() {
             self.keep_sticky(&event)?;
         }
@@ -68,7 +90,7 @@ impl Lender {
         Ok(())
     }
 
-    fn keep_sticky(&mut self, event: &Arc<Announcement>) -> Result<()> {
+    fn keep_sticky(&mut self, event: &Arc<PublishedEvent>) -> Result<()> {
         let others = self.sticky.iter().filter(|known| known.sticky_key != event.sticky_key);
         let (count, bytes) = others.fold((1, event.bytes.len()), |(count, bytes), known| {
             (count + 1, bytes + known.bytes.len())
@@ -88,18 +110,18 @@ impl Lender {
     fn queue_for_all(&mut self, entry: &Entry) {
         for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
             account.backlog.push(entry.clone());
-            while !account.is_lossless()
-                && account.backlog.is_full()
-                && account.backlog.discard_event(&self.sticky)
-            {
+            // Only events that cannot wait, such as flushes, take a lossless queue past its limit.
+            let factor = if account.is_lossless() { 2 } else { 1 };
+            while account.backlog.exceeds(factor) && account.backlog.discard_event(&self.sticky) {
                 account.stats.dropped_events += 1;
             }
         }
     }
 
-    /// Ends the stream, unless it has ended.
+    /// Ends the stream, unless it has ended or failed.
     pub fn end(&mut self) {
-        if !std::mem::replace(&mut self.has_ended, true) {
+        if self.failure.is_none() && !std::mem::replace(&mut self.has_ended, true) {
+            log::debug!("{}: ending the stream", self.name);
             self.queue_for_all(&Entry::End);
             for account in self.accounts.values_mut().filter(|account| account.is_subscribed()) {
                 account.send_all();
@@ -107,20 +129,40 @@ impl Lender {
         }
     }
 
-    /// Stops publishing. The accounts stay open until their loans are back.
-    pub fn close(&mut self, now: Duration) {
-        self.forget_newest();
-        for account in self.accounts.values_mut() {
-            match account.phase {
-                Phase::Subscribed => {
-                    account.send_all();
-                    account.void_from(u64::MAX, &mut self.fallout.spent);
-                    account.say(&wire::Goodbye {});
-                    account.phase = Phase::Leaving;
-                }
-                Phase::Greeted { .. } => account.phase = Phase::Closing { by: now },
-                Phase::Leaving | Phase::Closing { .. } => {}
-            }
+    /// Tells the subscribers that the stream has failed. Until it starts again it has no clean end.
+    pub fn fail(&mut self, reason: &str) {
+        if self.failure.is_none() {
+            log::debug!("{}: the stream has failed: {}", self.name, printable(reason));
+            (self.has_ended, self.failure) = (false, Some(printable(reason)));
+            self.dismiss_subscribers();
         }
+    }
+
+    /// Stops publishing. The accounts stay open until their loans are back.
+    pub fn close(&mut self) {
+        self.activity.is_closed = true;
+        self.dismiss_subscribers();
+        for id in self.ids(|phase| phase != Phase::Leaving) {
+            self.set_phase(id, Phase::Closed);
+        }
+    }
+
+    fn dismiss_subscribers(&mut self) {
+        self.forget_newest();
+        for id in self.ids(|phase| phase == Phase::Subscribed) {
+            let account = self.accounts.get_mut(&id).expect("it was just listed");
+            account.send_all();
+            account.void_from(u64::MAX, &mut self.pending.to_drop);
+            account.ends_with_eof = self.failure.is_some();
+            match self.failure.clone() {
+                Some(reason) => account.send(&wire::Failure { reason }),
+                None => account.send(&wire::Goodbye {}),
+            }
+            self.set_phase(id, Phase::Leaving);
+        }
+    }
+
+    fn ids(&self, is_wanted: impl Fn(Phase) -> bool) -> Vec<u64> {
+        self.accounts.iter().filter(|(_, it)| is_wanted(it.phase)).map(|(id, _)| *id).collect()
     }
 }

@@ -8,7 +8,7 @@ use crate::protocol::wire;
 use crate::{Delivery, PublisherNotice};
 
 /// How long a subscriber holds the publisher up before that is reported.
-const REPORT_AFTER: Duration = Duration::from_secs(3);
+pub const REPORT_AFTER: Duration = Duration::from_secs(3);
 
 /// How long an ending publisher stays for a `latest` subscriber, which may need it alive to open a
 /// legacy handle.
@@ -32,13 +32,26 @@ pub enum Verdict {
     },
 }
 
+impl Verdict {
+    pub fn go_if(is_ready: bool) -> Self {
+        if is_ready { Self::Go } else { Self::Wait { until: None } }
+    }
+}
+
 impl Account {
     fn holds_up(&self, need: Need) -> bool {
         match need {
-            Need::Frame => self.is_lossless() && self.backlog.has_frame(),
-            Need::Event => self.is_lossless() && self.backlog.is_full(),
+            Need::Frame => self.is_lossless() && self.is_backed_up(),
+            Need::Event => self.is_lossless() && self.backlog.exceeds(1),
             Need::Exit => self.owes_end() && (self.held() > 0 || !self.is_flushed()),
         }
+    }
+
+    /// How long the publisher has been waiting for it to take a frame or an event, if it is.
+    pub(super) fn waited_for(&self, now: Duration) -> Option<Duration> {
+        let stall =
+            self.stall.filter(|_| self.holds_up(Need::Frame) || self.holds_up(Need::Event))?;
+        Some(stall.paused_at.unwrap_or(now).saturating_sub(stall.since))
     }
 
     /// Ends its stall, unless it holds up one of those.
@@ -49,10 +62,15 @@ impl Account {
 
 impl Lender {
     /// Stops the clock of each stall until the publisher waits again, as after a pause or a seek.
-    pub fn halt(&mut self, now: Duration) {
+    pub fn pause_stalls(&mut self, now: Duration) {
         for stall in self.accounts.values_mut().filter_map(|account| account.stall.as_mut()) {
-            stall.halted.get_or_insert(now);
+            stall.paused_at.get_or_insert(now);
         }
+    }
+
+    /// The subscribers that have held the publisher up since before this call, by their ids.
+    pub fn stalled(&self) -> Vec<u64> {
+        self.subscribers().filter(|it| it.stall.is_some()).map(|it| it.stats.peer.id).collect()
     }
 
     /// Whether the publisher may go ahead. Reports and demotes those who have held it up too long.
@@ -65,21 +83,26 @@ impl Lender {
                 account.end_stall_unless(if is_event { &[Need::Frame, Need::Exit] } else { &[] });
                 continue;
             }
-            let new = Stall { since: now, reported: false, halted: None };
-            let mut stall = account.stall.unwrap_or(new);
-            stall.since += stall.halted.take().map_or(Duration::ZERO, |at| now.saturating_sub(at));
+            let new = Stall { since: now, reported: false, paused_at: None };
+            let mut stall = account.stall.unwrap_or_else(|| {
+                let (peer, held) = (&account.stats.peer, account.held());
+                log::trace!("{}: waiting for {peer}, which holds {held} frames", self.name);
+                new
+            });
+            stall.since +=
+                stall.paused_at.take().map_or(Duration::ZERO, |at| now.saturating_sub(at));
             let waited = now.saturating_sub(stall.since);
-            let patience = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
-            let notices = &mut self.fallout.notices;
+            let limit = if account.is_lossless() { self.stall_timeout } else { Some(END_GRACE) };
+            let notices = &mut self.pending.notices;
             // What is told must not depend on how late this call comes.
-            let is_due = waited >= REPORT_AFTER && patience.is_none_or(|it| it > REPORT_AFTER);
+            let is_due = waited >= REPORT_AFTER && limit.is_none_or(|it| it > REPORT_AFTER);
             if is_due && !std::mem::replace(&mut stall.reported, true) {
                 notices.push(PublisherNotice::Stalled { peer: account.stats.peer.clone(), waited });
             }
-            if patience.is_some_and(|patience| waited >= patience) {
+            if limit.is_some_and(|limit| waited >= limit) {
                 if account.is_lossless() {
-                    account.stats.delivery = Delivery::Latest;
-                    account.say(&wire::Terms { lossless: false, first: 0 });
+                    (account.stats.delivery, account.is_behind) = (Delivery::Latest, false);
+                    account.send(&wire::Terms { lossless: false, first: 0 });
                     notices.push(PublisherNotice::Demoted {
                         peer: account.stats.peer.clone(),
                         waited,
@@ -89,7 +112,7 @@ impl Lender {
             }
             account.stall = Some(stall);
 
-            let waits = [patience, (!stall.reported).then_some(REPORT_AFTER)];
+            let waits = [limit, (!stall.reported).then_some(REPORT_AFTER)];
             let own = waits.into_iter().flatten().filter_map(|wait| stall.since.checked_add(wait));
             let others = if let Verdict::Wait { until } = verdict { until } else { None };
             verdict = Verdict::Wait { until: own.chain(others).min() };

@@ -67,7 +67,7 @@ impl Request {
 
 /// A complete frame that has been checked.
 #[derive(Debug)]
-pub struct Offered {
+pub struct SinkFrame {
     pub handle: Handle,
     /// The bytes to map.
     pub size: usize,
@@ -83,9 +83,9 @@ pub struct Offered {
 /// What the sink says.
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "nearly all are frames")]
-pub enum Said {
+pub enum Message {
     Hello { pid: u32 },
-    Frame(Offered),
+    Frame(SinkFrame),
     End,
 }
 
@@ -118,7 +118,7 @@ impl Reader {
     }
 
     /// The next message, if all of it has arrived.
-    pub fn read(&mut self) -> Result<Option<Said>> {
+    pub fn read(&mut self) -> Result<Option<Message>> {
         let inbox = std::mem::take(&mut self.inbox);
         let outcome = self.decode(inbox.unread());
         self.inbox = inbox;
@@ -128,7 +128,7 @@ impl Reader {
         }))
     }
 
-    fn decode(&mut self, bytes: &[u8]) -> Result<Option<(Said, usize)>> {
+    fn decode(&mut self, bytes: &[u8]) -> Result<Option<(Message, usize)>> {
         let Some((header, rest)) = bytes.split_at_checked(HEADER_BYTES) else { return Ok(None) };
         let mut header = Fields(header);
         let ([kind], len) = (header.array()?, header.size()?);
@@ -144,24 +144,24 @@ impl Reader {
         let body = Fields(&body[..len]);
         let said = match &self.stream {
             None if kind == CONFIG => self.configure(body)?,
-            Some(_) if kind == END => Said::End,
+            Some(_) if kind == END => Message::End,
             Some(stream) if kind == stream.frame_kind => {
                 require!(std::mem::take(&mut self.awaits_answer), "it sent a frame unasked");
-                Said::Frame(self.frame(body)?)
+                Message::Frame(self.frame(body)?)
             }
             _ => return Err(Error::Protocol(format!("it sent a message {kind} out of turn"))),
         };
         Ok(Some((said, HEADER_BYTES + whole)))
     }
 
-    fn configure(&mut self, mut body: Fields) -> Result<Said> {
+    fn configure(&mut self, mut body: Fields) -> Result<Message> {
         let pid = body.number()?;
         let frame_kind = if body.number()? == 0 { HAVE_DATA } else { HAVE_MMAP_DATA };
         self.stream = Some(Stream { frame_kind, caps: caps::parse(body.0)? });
-        Ok(Said::Hello { pid })
+        Ok(Message::Hello { pid })
     }
 
-    fn frame(&mut self, mut body: Fields) -> Result<Offered> {
+    fn frame(&mut self, mut body: Fields) -> Result<SinkFrame> {
         let stream = self.stream.as_mut().expect("the caller found it");
         let time = u64::from_ne_bytes(body.array()?);
         let (_used, size, stride) = (body.size()?, body.size()?, body.size()?);
@@ -192,6 +192,6 @@ impl Reader {
             origin: Some(Duration::from_nanos(time)),
             ..Timing::default()
         };
-        Ok(Offered { handle, size, format, layout, timing, metas, sequence, missed })
+        Ok(SinkFrame { handle, size, format, layout, timing, metas, sequence, missed })
     }
 }

@@ -3,6 +3,8 @@
 mod pair;
 mod parsers;
 mod properties;
+mod rates;
 mod stalls;
+mod states;
 mod stories;
 mod wakeups;

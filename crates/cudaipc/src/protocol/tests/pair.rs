@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
-use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::protocol::borrower::{Announced, Borrower, Delivered, Mapped, Reaction, Step};
+use crate::os::BorrowedHandle;
+use crate::protocol::borrower::{Borrower, Delivered, Mapped, QueuedFrame, Reaction, Step};
 use crate::protocol::convert::nanoseconds;
 use crate::protocol::framing::{self, Decoder};
-use crate::protocol::lender::{Lender, Need, Offer, Shareable, Verdict};
+use crate::protocol::lender::{Lender, Need, PublishedFrame, Shareable, Verdict};
+use crate::protocol::rate::FrameTime;
 use crate::protocol::wire;
 use crate::{Delivery, Event, Format, Layout, PeerStats, PublisherNotice, Timing, limits};
 
@@ -31,7 +32,7 @@ impl Shareable for Region {
         wire::Region { id: self.0, size: 4096, ..wire::Region::default() }
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+    fn handle(&self) -> Option<BorrowedHandle<'_>> {
         None
     }
 }
@@ -62,13 +63,14 @@ pub enum Got {
     Event(String),
     End,
     Goodbye,
+    Failure(String),
     Refusal(String),
 }
 
 pub struct Subscriber {
     pub id: u64,
     pub borrower: Borrower<Rc<Mapping>>,
-    pub held: VecDeque<Announced<Rc<Mapping>>>,
+    pub held: VecDeque<QueuedFrame<Rc<Mapping>>>,
     pub got: Vec<Got>,
     pub dropped: u64,
     pub is_alive: bool,
@@ -83,12 +85,16 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    fn say(&self, message: &impl wire::Kind) {
+    fn send(&self, message: &impl wire::Kind) {
         framing::append(message, &mut self.outbox.borrow_mut());
     }
 
     fn give_back(&self, sequence: u64, skipped: bool) {
-        self.say(&wire::Release { sequences: vec![sequence], skipped: skipped.into(), latency: 0 });
+        self.send(&wire::Release {
+            sequences: vec![sequence],
+            skipped: skipped.into(),
+            latency: 0,
+        });
     }
 
     /// Drops the frame that it has held longest.
@@ -101,7 +107,7 @@ impl Subscriber {
     pub fn leave(&mut self) {
         if self.borrower.delivery().is_some() && !std::mem::replace(&mut self.has_left, true) {
             self.borrower.abandon().into_iter().for_each(|it| self.give_back(it, true));
-            self.say(&wire::Leave { unread: self.borrower.unread() });
+            self.send(&wire::Leave { unread: self.borrower.unread() });
         }
     }
 
@@ -118,6 +124,7 @@ pub struct Pair {
     pub now: Duration,
     pub is_alive: bool,
     pub format: Arc<Format>,
+    pub is_delta: bool,
     /// Each frame's owner and region.
     frames: Vec<(Weak<()>, Weak<Region>)>,
     unretired: HashMap<u64, Weak<()>>,
@@ -127,12 +134,13 @@ pub struct Pair {
 impl Pair {
     pub fn new(delivery: Delivery, stall_timeout: Option<Duration>) -> Self {
         Self {
-            lender: Lender::new(wire::Greeting::default(), delivery, stall_timeout),
+            lender: Lender::new("test", wire::Greeting::default(), delivery, stall_timeout),
             subscribers: Vec::new(),
             notices: Vec::new(),
             now: Duration::ZERO,
             is_alive: true,
             format: Arc::new(Format::video("GRAY8", 4, 4).unwrap()),
+            is_delta: false,
             frames: Vec::new(),
             unretired: HashMap::new(),
             words: Shared::default(),
@@ -142,7 +150,7 @@ impl Pair {
     /// Connects a subscriber, and gives its index.
     pub fn connect(&mut self, window: u32, wish: Delivery) -> usize {
         self.subscribers.push(Subscriber {
-            id: self.lender.connect(1, 1, Ok(()), self.now),
+            id: self.lender.connect(1, 1, Ok(())),
             borrower: Borrower::new(window),
             held: VecDeque::new(),
             got: Vec::new(),
@@ -178,6 +186,7 @@ impl Pair {
             sequence,
             region: sequence,
             published: nanoseconds(self.now),
+            size: self.format.extents()[0].row_bytes as u64,
             fence: Some(wire::Fence { region: FENCE_PAGE, index: sequence as u32, value: 1 }),
             ..wire::Frame::new(&Layout::packed(self.format.extents()), &Timing::default())
         };
@@ -185,17 +194,26 @@ impl Pair {
         self.words.borrow_mut().push(0);
         self.frames.push((Arc::downgrade(&owner), Arc::downgrade(&region)));
         self.unretired.insert(sequence, Arc::downgrade(&owner));
-        self.lender.offer(Offer {
+        self.lender.publish_frame(PublishedFrame {
             sequence,
             bytes: Arc::new(framing::encode(&message)),
             format: self.format.clone(),
+            time: FrameTime::new(None, None, self.now),
             region,
             fence_page: Some(Arc::new(Region(FENCE_PAGE))),
-            can_wait: true,
-            _owner: owner,
+            is_scarce: false,
+            is_delta: self.is_delta,
+            owner,
+            download: Default::default(),
         });
         self.tidy();
         sequence
+    }
+
+    pub fn drop_frame(&mut self) {
+        self.lender.drop_frame();
+        self.words.borrow_mut().push(0);
+        self.frames.push(Default::default());
     }
 
     pub fn finish_writing(&mut self, sequence: u64) {
@@ -215,12 +233,14 @@ impl Pair {
 
     pub fn announce(&mut self, body: &str, sticky_key: Option<&str>) {
         let sticky_key = sticky_key.map(Into::into);
-        self.lender.announce(Event { name: "test".into(), body: body.into(), sticky_key }).unwrap();
+        self.lender
+            .publish_event(Event { name: "test".into(), body: body.into(), sticky_key })
+            .unwrap();
     }
 
     /// Does what the publisher does once it holds no lock.
     pub fn tidy(&mut self) {
-        self.notices.extend(std::mem::take(&mut self.lender.fallout).notices);
+        self.notices.extend(std::mem::take(&mut self.lender.pending).notices);
         for (region, _) in self.unretired.extract_if(|_, owner| owner.strong_count() == 0) {
             self.lender.retire(region);
         }
@@ -266,10 +286,13 @@ impl Pair {
             match it.borrower.handle(message, len, map).unwrap() {
                 Reaction::Greeted(_) => {
                     it.outbox.borrow_mut().extend(framing::preamble());
-                    it.say(&it.hello);
+                    it.send(&it.hello);
                 }
-                Reaction::SawEnd => it.say(&wire::EndSeen {}),
-                Reaction::None | Reaction::Welcomed(_) | Reaction::Demoted => {}
+                Reaction::SawEnd => it.send(&wire::EndSeen {}),
+                Reaction::None
+                | Reaction::Welcomed(_)
+                | Reaction::Demoted
+                | Reaction::Downloaded(_) => {}
             }
         }
         if !self.is_alive {
@@ -304,13 +327,14 @@ impl Pair {
                 Step::AwaitFence(_) | Step::AwaitMessage => return None,
                 Step::Deliver(Delivered::Frame(frame)) => {
                     let sequence = frame.message.sequence;
-                    it.dropped += it.borrower.missed_before(sequence);
+                    it.dropped += it.borrower.missed_before(&frame);
                     it.held.push_back(*frame);
                     break Got::Frame(sequence);
                 }
                 Step::Deliver(Delivered::Event(event)) => break Got::Event(event.body),
                 Step::Deliver(Delivered::End) => break Got::End,
                 Step::Deliver(Delivered::Goodbye) => break Got::Goodbye,
+                Step::Deliver(Delivered::Failure(reason)) => break Got::Failure(reason),
                 Step::Deliver(Delivered::Refusal { reason, .. }) => break Got::Refusal(reason),
             }
         };
@@ -344,9 +368,9 @@ impl Pair {
         self.tidy();
     }
 
-    /// The publisher's figures for a subscriber, while it is one.
-    pub fn figures(&self, who: usize) -> Option<PeerStats> {
+    /// The publisher's stats for a subscriber, while it is one.
+    pub fn stats(&self, who: usize) -> Option<PeerStats> {
         let id = self.subscribers[who].id;
-        self.lender.stats().subscribers.into_iter().find(|it| it.peer.id == id)
+        self.lender.status().stats.subscribers.into_iter().find(|it| it.peer.id == id)
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::protocol::metas;
-use crate::protocol::nvcodec::{Handle, Offered, Reader, Said};
+use crate::protocol::nvcodec::{Handle, Message, Reader, SinkFrame};
 use crate::{Meta, Plane, Value, limits};
 
 #[test]
@@ -34,7 +34,7 @@ fn numbers(numbers: &[u32]) -> Vec<u8> {
 }
 
 /// Feeds the reader a message of nvcodec's sink, a byte at a time.
-fn feed(reader: &mut Reader, kind: u8, body: &[u8], after: &[u8]) -> Said {
+fn feed(reader: &mut Reader, kind: u8, body: &[u8], after: &[u8]) -> Message {
     for byte in [&[kind], &numbers(&[body.len() as u32, 0xC0DA_10C0])[..], body, after].concat() {
         assert!(reader.read().unwrap().is_none());
         reader.inbox.extend(&[byte]);
@@ -42,12 +42,12 @@ fn feed(reader: &mut Reader, kind: u8, body: &[u8], after: &[u8]) -> Said {
     reader.read().unwrap().unwrap()
 }
 
-fn nvcodec_frame(reader: &mut Reader, millis: u64, caps: &[u8], metas: &[u8]) -> Offered {
+fn nvcodec_frame(reader: &mut Reader, millis: u64, caps: &[u8], metas: &[u8]) -> SinkFrame {
     let counted = |bytes: &[u8]| [&numbers(&[bytes.len() as u32]), bytes].concat();
     let place = numbers(&[3072, 1 << 21, 512, 0, 2048, 0, 0, 17]);
     let body = [(millis * 1_000_000).to_ne_bytes().into(), place, counted(caps), counted(metas)];
     assert!(reader.ask().is_some() && reader.ask().is_none());
-    let Said::Frame(frame) = feed(reader, 6, &body.concat(), &[0]) else { panic!("no frame") };
+    let Message::Frame(frame) = feed(reader, 6, &body.concat(), &[0]) else { panic!("no frame") };
     frame
 }
 

@@ -15,7 +15,7 @@ const SUBSCRIBERS: usize = 2;
 enum Move {
     Publish { is_written: bool },
     FinishWriting,
-    Nudge,
+    Wake,
     Announce,
     End,
     Pass(u64),
@@ -41,7 +41,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     let one = prop_oneof![
         6 => any::<bool>().prop_map(|is_written| Move::Publish { is_written }),
         2 => Just(Move::FinishWriting),
-        2 => Just(Move::Nudge),
+        2 => Just(Move::Wake),
         2 => prop_oneof![Just(Move::Announce), Just(Move::End)],
         2 => (0..120u64).prop_map(Move::Pass),
         6 => (who(), bytes()).prop_map(|(who, bytes)| Move::Write(who, bytes)),
@@ -101,7 +101,7 @@ impl Play {
                 let unwritten = (0..pair.lender.next_sequence()).find(|it| !pair.is_written(*it));
                 unwritten.into_iter().for_each(|it| pair.finish_writing(it));
             }
-            Move::Nudge => pair.lender.nudge(),
+            Move::Wake => pair.lender.wake_subscribers(),
             Move::Announce => {
                 pair.announce(&script.len().to_string(), None);
                 script.push(Got::Event(script.len().to_string()));
@@ -147,15 +147,16 @@ impl Play {
     /// A subscriber that goes on to the end gets the last frame, and accounts for all the others.
     fn check_served(&mut self, who: usize) {
         self.pair.drain(who);
-        let (it, figures) = (&self.pair.subscribers[who], self.pair.figures(who).unwrap());
+        let (it, stats) = (&self.pair.subscribers[who], self.pair.stats(who).unwrap());
         let (frames, published) = (it.frames(), self.pair.lender.next_sequence());
         assert_eq!(frames.last().copied(), published.checked_sub(1), "starved");
-        assert_eq!((it.dropped, 0), (figures.dropped, figures.held));
-        if figures.delivery == Lossless {
+        assert_eq!((it.dropped, 0), (stats.dropped, stats.held));
+        if stats.delivery == Lossless {
             assert_eq!(it.dropped, 0);
         }
         if who == 0 {
             assert_eq!(frames.len() as u64 + it.dropped, published);
+            assert_eq!(stats.sent, frames.len() as u64);
             let is_due = |got: &&Got| !matches!(got, Got::Frame(it) if !frames.contains(it));
             assert!(it.got.iter().eq(self.script.iter().filter(is_due)), "{:?}", it.got);
         }
@@ -166,7 +167,7 @@ impl Play {
             Fate::Finish => {
                 self.finish_writing();
                 self.make(Move::End);
-                let is_lossless = |pair: &Pair| pair.figures(0).unwrap().delivery == Lossless;
+                let is_lossless = |pair: &Pair| pair.stats(0).unwrap().delivery == Lossless;
                 if self.pair.may(Need::Exit) && is_lossless(&self.pair) {
                     self.pair.is_alive = false;
                     self.pair.drain(0);
@@ -181,7 +182,7 @@ impl Play {
             }
             Fate::PublisherStops => {
                 self.finish_writing();
-                self.pair.lender.close(self.pair.now);
+                self.pair.lender.close();
                 assert_eq!(self.pair.drain(0).last(), Some(&Got::Goodbye));
                 self.pair.drain(1);
             }

@@ -117,7 +117,7 @@ fn only_the_time_spent_waiting_counts_over_pauses_and_seeks() {
         for _ in 0..8 {
             assert!(!pair.may(Need::Frame));
             pair.now += SECOND;
-            pair.lender.halt(pair.now);
+            pair.lender.pause_stalls(pair.now);
             pair.now += 60 * SECOND;
             if seeks {
                 pair.lender.restart(|_| true);

@@ -5,7 +5,7 @@ use super::pair::{PATIENCE, Pair, SECOND};
 use crate::Delivery::{Latest, Lossless};
 use crate::protocol::lender::Need;
 use crate::protocol::wire;
-use crate::{Format, limits};
+use crate::{Format, MemoryKind, limits};
 
 fn event(body: &str) -> Got {
     Got::Event(body.into())
@@ -84,7 +84,7 @@ fn a_frozen_subscriber_costs_the_others_nothing_and_wakes_to_the_newest_frame() 
 
     assert_eq!(pair.drain(frozen), [Frame(99)]);
     assert_eq!(pair.subscribers[frozen].dropped, 99);
-    assert_eq!(pair.figures(frozen).unwrap().dropped, 99);
+    assert_eq!(pair.stats(frozen).unwrap().dropped, 99);
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn a_stopped_publisher_keeps_what_is_on_loan() {
     let mut pair = Pair::new(Latest, None);
     let who = pair.join(4);
     pair.publish();
-    pair.lender.close(pair.now);
+    pair.lender.close();
     assert_eq!((pair.recv(who), pair.recv(who)), (Some(Frame(0)), Some(Goodbye)));
     assert_eq!(pair.in_use(), [0]);
     pair.drain(who);
@@ -209,7 +209,7 @@ fn a_frozen_subscriber_misses_old_events_but_not_the_sticky_ones() {
     let got = pair.drain(who);
     assert_eq!(got.len(), limits::QUEUED_EVENTS);
     assert_eq!((&got[0], got.last()), (&event("tags"), Some(&event(&count.to_string()))));
-    assert_eq!(pair.figures(who).unwrap().dropped_events as usize, count + 1 - got.len());
+    assert_eq!(pair.stats(who).unwrap().dropped_events as usize, count + 1 - got.len());
 }
 
 #[test]
@@ -232,15 +232,103 @@ fn ending_again_and_again_piles_up_little_for_a_subscriber_that_never_reads() {
 }
 
 #[test]
-fn a_silent_connection_is_refused_when_its_time_is_up() {
-    let mut pair = Pair::new(Latest, None);
-    let who = pair.connect(4, Latest);
-    assert_eq!(pair.lender.expire(pair.now), Some(limits::HANDSHAKE_TIME));
-    pair.now += limits::HANDSHAKE_TIME;
-    pair.lender.expire(pair.now);
+fn flushes_do_not_pile_up_without_limit_for_a_stalled_lossless_subscriber() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    (0..3 * limits::QUEUED_EVENTS).for_each(|_| pair.announce("flush", None));
+    assert_eq!(pair.drain(who).len(), 2 * limits::QUEUED_EVENTS);
+    assert_eq!(pair.stats(who).unwrap().dropped_events as usize, limits::QUEUED_EVENTS);
+}
 
-    assert_eq!(pair.recv(who), Some(Got::Refusal("it said nothing for 5s".into())));
-    assert!(pair.lender.is_finished(pair.subscribers[who].id, pair.now));
+#[test]
+fn a_failure_follows_the_frames_and_is_never_followed_by_a_clean_end() {
+    let mut pair = Pair::new(Lossless, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.lender.fail("no disk");
+    let failure = Got::Failure("no disk".into());
+    assert_eq!(pair.drain(who), [Frame(0), failure.clone()]);
+    assert!(pair.lender.ends_with_eof(pair.subscribers[who].id));
+
+    let late = pair.join(4);
+    pair.lender.end();
+    pair.lender.close();
+    assert_eq!(pair.drain(late), [failure]);
+}
+
+#[test]
+fn a_stream_that_has_failed_may_start_again() {
+    let mut pair = Pair::new(Lossless, None);
+    pair.lender.fail("no disk");
+    let who = pair.join(4);
+    pair.publish();
+    pair.lender.end();
+    assert_eq!(pair.drain(who), [Frame(0), End]);
+}
+
+#[test]
+fn a_frame_that_cannot_be_published_is_dropped_at_both_ends() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    pair.drop_frame();
+    pair.publish();
+    assert_eq!(pair.drain(who), [Frame(1)]);
+    assert_eq!((pair.subscribers[who].dropped, pair.lender.status().stats.dropped), (1, 1));
+}
+
+#[test]
+fn every_frame_that_a_leaver_never_saw_is_dropped_and_not_sent() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(16);
+    pair.publish();
+    pair.recv(who);
+    (1..100).for_each(|_| pair.publish());
+    pair.subscribers[who].leave();
+    pair.exchange(who);
+
+    let status = pair.lender.status();
+    let [former] = &status.former_subscribers[..] else { panic!("{status:?}") };
+    assert_eq!((former.sent, former.held, former.dropped, status.stats.dropped), (1, 1, 99, 99));
+}
+
+#[test]
+fn former_subscribers_that_hold_frames_take_no_places_up_to_a_limit_of_their_own() {
+    let mut pair = Pair::new(Latest, None);
+    pair.publish();
+    for _ in 0..limits::FORMER_SUBSCRIBERS {
+        let who = pair.join(1);
+        assert_eq!(pair.recv(who), Some(Frame(0)));
+        pair.subscribers[who].leave();
+        pair.exchange(who);
+    }
+    let who = pair.join(1);
+    assert!(matches!(pair.recv(who), Some(Got::Refusal(it)) if it.contains("1024 former")));
+}
+
+#[test]
+fn a_peer_that_breaks_the_protocol_keeps_its_loans_until_it_hangs_up() {
+    let mut pair = Pair::new(Latest, None);
+    let who = pair.join(4);
+    pair.publish();
+    pair.lender.forget_newest();
+    pair.lender.expel(pair.subscribers[who].id, "nonsense".into());
+    pair.tidy();
+    assert!(!pair.lender.is_finished(pair.subscribers[who].id));
+    assert_eq!(pair.in_use(), [0]);
+    pair.kill(who);
+    assert_eq!(pair.in_use(), []);
+}
+
+#[test]
+fn only_a_subscriber_that_lists_its_kinds_of_memory_can_rule_one_out() {
+    let mut pair = Pair::new(Latest, None);
+    pair.join(4);
+    assert!(pair.lender.can_all_map(MemoryKind::Legacy));
+    let who = pair.connect(4, Latest);
+    pair.subscribers[who].hello.features = 1 | MemoryKind::Mmap.feature_bit();
+    pair.exchange(who);
+    assert!(pair.lender.can_all_map(MemoryKind::Mmap));
+    assert!(!pair.lender.can_all_map(MemoryKind::Legacy));
 }
 
 #[test]
@@ -256,7 +344,6 @@ fn a_subscriber_that_never_unmaps_is_refused_at_the_limit_of_regions() {
         }
         let release = wire::Release { sequences: vec![sequence], ..Default::default() };
         pair.lender.handle(id, wire::FromSubscriber::Release(release), pair.now).unwrap();
-        pair.lender.expire(pair.now);
     }
     pair.tidy();
     assert!(pair.notices.iter().any(|it| it.to_string().contains("over 4096 regions")));

@@ -1,38 +1,33 @@
 //! Reads the `cudaipcsink` of GStreamer's nvcodec plugin. `docs/protocol.md` lists what differs.
 
-mod link;
+mod loans;
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use link::Link;
+use loans::Loans;
 
-use super::connection::{DYING_NAP, DYING_TIME, Polled};
-use super::frame::{Creditor, Details, Frame, Loan, Mapping};
-use super::window::{self, FullWindow};
+use super::connection::{DYING_TIME, Fault, POLL_INTERVAL, Polled};
+use super::frame::{Details, Frame};
+use super::link::Link;
+use super::mapping::{Loan, Mapping, ReleaseSink};
+use super::window::Window;
 use super::{Item, Loss, SubscriberNotice, SubscriberOptions, Wait};
 use crate::cuda::{Context, Device};
 use crate::error::require;
-use crate::memory::{Import, Ticket};
-use crate::os::{self, Received, Socket};
-use crate::protocol::nvcodec::{Handle, Offered, Reader, Said};
-use crate::{Address, Delivery, Error, MemoryKind, Result, SubscriberStats, limits};
-
-/// How long a sink that has hung up gets to remove its socket, which shows that it did not crash.
-const STOP_TIME: Duration = Duration::from_millis(500);
-/// How often to look for room in a full window. Making room wakes nobody.
-const ROOM_INTERVAL: Duration = Duration::from_millis(2);
-/// How often to look whether the socket is still there.
-const FILE_INTERVAL: Duration = Duration::from_millis(50);
+use crate::memory::{Closing, Import, Memory};
+use crate::os::{self, Received};
+use crate::protocol::nvcodec::{Handle, Message, Reader, SinkFrame};
+use crate::retry::RETRY;
+use crate::{Address, Delivery, Error, Result, SubscriberStats, limits};
 
 enum Phase {
-    Open(Arc<Link>),
-    /// A legacy handle failed to open at that time, as it does when its sink is dying.
-    Suspected(Arc<Link>, Duration, Option<Error>),
-    /// It hung up at that time. A sink that stops says so only to those who are asking for a frame.
+    Open(Arc<Loans>),
+    /// A handle failed to open, as it does when its sink is dying.
+    Faulted(Arc<Loans>, Fault),
+    /// It hung up at that time. A sink that stops says so only to those who are asking for a frame,
+    /// but it also removes its socket file, which one that crashes does not.
     HungUp(Duration),
     /// It may stay for its loans, and would give a new connection its last frame again.
     Ended,
@@ -41,7 +36,9 @@ enum Phase {
 pub(super) struct Session {
     phase: Phase,
     reader: Reader,
-    descriptors: VecDeque<OwnedFd>,
+    descriptors: VecDeque<os::Handle>,
+    /// A frame whose legacy handle equals one that is still being closed.
+    held_back: Option<SinkFrame>,
     address: Address,
     /// Together, these tell this sink from all others.
     pid: Option<u32>,
@@ -49,66 +46,67 @@ pub(super) struct Session {
     /// The context in which its memory was found to open.
     context: Option<Context>,
     regions: u64,
-    full_window: FullWindow,
+    window: Window,
     /// How long until the next poll is due, whatever the socket does.
-    nap: Option<Duration>,
+    sleep: Option<Duration>,
 }
 
 impl Session {
     /// `start` is what has already been read from the socket.
-    pub fn new(socket: Arc<Socket>, start: &[u8], address: &Address) -> Self {
-        let mut reader = Reader::default();
+    pub(super) fn new(link: Link, start: &[u8], options: &SubscriberOptions) -> Self {
+        let (address, mut reader) = (link.address().clone(), Reader::default());
         reader.inbox.extend(start);
         Self {
-            phase: Phase::Open(Arc::new(Link::new(socket))),
+            phase: Phase::Open(Arc::new(Loans::new(link))),
             reader,
             descriptors: VecDeque::new(),
-            address: address.clone(),
+            held_back: None,
             pid: None,
             socket_file: address.socket_file(),
+            address,
             context: None,
             regions: 0,
-            full_window: FullWindow::default(),
-            nap: None,
+            window: Window::new(options.window),
+            sleep: None,
         }
     }
 
-    pub fn wait(&self) -> Wait<'_> {
-        let link = if let Phase::Open(link) = &self.phase { Some(link) } else { None };
-        Wait {
-            descriptor: link.map(|link| link.socket.as_fd()),
-            writable: link.is_some_and(|link| link.backlog() > 0),
-            timeout: self.nap,
-        }
+    pub(super) fn wait(&self) -> Wait<'_> {
+        let descriptor = match &self.phase {
+            Phase::Open(loans) if self.held_back.is_none() => Some(os::borrow(loans.link.socket())),
+            _ => None,
+        };
+        Wait::new(descriptor, self.sleep)
     }
 
-    pub fn poll(
+    pub(super) fn poll(
         &mut self,
         options: &SubscriberOptions,
         stats: &mut SubscriberStats,
     ) -> Result<Polled> {
-        self.nap = Some(Duration::ZERO);
-        if let Phase::Suspected(link, since, error) = &mut self.phase {
-            if link.socket.has_hung_up() {
-                self.phase = Phase::HungUp(os::now());
-            } else if let Some(error) = error.take_if(|_| os::now() - *since >= DYING_TIME) {
-                return Err(error);
-            }
-        }
+        self.sleep = Some(Duration::ZERO);
         match &self.phase {
-            Phase::Open(link) => return self.converse(&link.clone(), options, stats),
-            Phase::Suspected(..) => self.nap = Some(DYING_NAP),
-            Phase::HungUp(_) if self.pid.is_none() => return Ok(Polled::Lost(Loss::Crashed)),
-            Phase::HungUp(_) if self.address.lacks_its_file() => {
+            Phase::Open(loans) => return self.exchange(&loans.clone(), options, stats),
+            Phase::Faulted(loans, fault) => match fault.is_due_to_exit(loans.link.socket()) {
+                None => self.sleep = Some(POLL_INTERVAL),
+                Some(has_died) => {
+                    match std::mem::replace(&mut self.phase, Phase::HungUp(os::now())) {
+                        Phase::Faulted(_, fault) if !has_died => return Err(fault.0),
+                        _ => {}
+                    }
+                }
+            },
+            Phase::HungUp(_) if self.pid.is_some() && self.address.lacks_its_file() => {
                 return Ok(self.end());
             }
-            Phase::HungUp(at) if os::now() - *at >= STOP_TIME => {
+            Phase::HungUp(at) if self.pid.is_none() || os::now() - *at >= DYING_TIME => {
                 return Ok(Polled::Lost(Loss::Crashed));
             }
+            Phase::HungUp(_) => self.sleep = Some(POLL_INTERVAL),
             Phase::Ended if !options.reconnect || !self.is_still_there() => {
                 return Ok(Polled::Lost(Loss::Stopped));
             }
-            Phase::HungUp(_) | Phase::Ended => self.nap = Some(FILE_INTERVAL),
+            Phase::Ended => self.sleep = Some(*RETRY.end()),
         }
         Ok(Polled::Nothing)
     }
@@ -123,86 +121,105 @@ impl Session {
         Polled::Item(Item::End)
     }
 
-    fn converse(
+    fn exchange(
         &mut self,
-        link: &Arc<Link>,
+        loans: &Arc<Loans>,
         options: &SubscriberOptions,
         stats: &mut SubscriberStats,
     ) -> Result<Polled> {
+        if let Some(frame) = self.held_back.take() {
+            return Ok(self.deliver(frame, loans, options, stats));
+        }
         // Asking no sooner than the caller does gets it the newest frame.
-        let has_room = link.loans() < options.window;
-        link.send(if has_room { self.reader.ask() } else { None });
-        require!(link.backlog() <= limits::REQUEST_BYTES, "it does not read what we send");
+        let has_room = loans.count() < options.window;
+        if has_room && let Some(request) = self.reader.ask() {
+            loans.send(request);
+        }
+        require!(loans.link.backlog() <= limits::REQUEST_BYTES, "it does not read what we send");
 
-        let mut said = self.reader.read()?;
-        if said.is_none() {
-            match link.socket.receive(self.reader.inbox.space(), &mut self.descriptors)? {
+        let mut message = self.reader.read()?;
+        if message.is_none() {
+            match loans.link.socket().receive(self.reader.inbox.space(), &mut self.descriptors)? {
                 Received::Bytes(count) => self.reader.inbox.fill(count),
                 Received::HangUp => self.phase = Phase::HungUp(os::now()),
-                Received::Nothing => self.nap = (!has_room).then_some(ROOM_INTERVAL),
+                Received::Nothing => self.sleep = (!has_room).then_some(POLL_INTERVAL),
             }
-            said = self.reader.read()?;
+            message = self.reader.read()?;
         }
-        let expected = usize::from(match &said {
-            Some(Said::Frame(frame)) => matches!(frame.handle, Handle::Mmap(_)),
+        let expected = usize::from(match &message {
+            Some(Message::Frame(frame)) => matches!(frame.handle, Handle::Mmap(_)),
             _ => false,
         });
         require!(self.descriptors.len() <= expected, "it sent a descriptor that no frame needs");
 
-        let held = link.held.load(Ordering::Relaxed);
-        Ok(match said {
+        Ok(match message {
             None if self.reader.awaits_answer() => Polled::Nothing,
-            None => self.full_window.check(held, options.window, os::now()),
-            Some(Said::Hello { pid }) => {
+            None => self.window.check(os::now()),
+            Some(Message::Hello { pid }) => {
                 self.pid = Some(pid);
                 Polled::Item(Item::Notice(SubscriberNotice::Connected(Delivery::Latest)))
             }
-            Some(Said::Frame(frame)) => self.lend(frame, link, options, stats)?,
-            Some(Said::End) => self.end(),
+            Some(Message::Frame(frame)) => self.deliver(frame, loans, options, stats),
+            Some(Message::End) => self.end(),
         })
     }
 
-    fn lend(
+    fn deliver(
         &mut self,
-        frame: Offered,
-        link: &Arc<Link>,
+        frame: SinkFrame,
+        loans: &Arc<Loans>,
         options: &SubscriberOptions,
         stats: &mut SubscriberStats,
-    ) -> Result<Polled> {
-        let Offered { handle, size, format, layout, timing, metas, sequence, missed } = frame;
-        if matches!(handle, Handle::Legacy(_)) && link.socket.has_hung_up() {
+    ) -> Polled {
+        if matches!(frame.handle, Handle::Legacy(handle) if Closing::blocks(&handle)) {
+            (self.held_back, self.sleep) = (Some(frame), Some(POLL_INTERVAL));
+            return Polled::Nothing;
+        }
+        let SinkFrame { handle, size, format, layout, timing, metas, sequence, missed } = frame;
+        stats.dropped = stats.dropped.saturating_add(missed);
+        if matches!(handle, Handle::Legacy(_)) && loans.link.socket().has_hung_up() {
             // It may have freed that memory, and the handle may now name some other.
-            stats.dropped = stats.dropped.saturating_add(missed).saturating_add(1);
-            return Ok(Polled::Nothing);
+            stats.dropped = stats.dropped.saturating_add(1);
+            return Polled::Nothing;
         }
         let published = os::now();
-        self.full_window = FullWindow::default();
         self.regions += 1;
-        link.borrow(self.regions, handle);
-        stats.dropped = stats.dropped.saturating_add(missed);
-
-        let import = match self.import(handle, size, options) {
-            Ok(import) => import,
+        loans.add(self.regions, handle);
+        let memory = match self.import(handle, size, options) {
+            Ok(memory) => memory,
             Err(error) => {
-                link.unmapped(self.regions);
+                loans.unmapped(self.regions);
                 stats.dropped = stats.dropped.saturating_add(1);
-                if !matches!(error, Error::Unsupported { kind: MemoryKind::Legacy, .. }) {
-                    return Err(error);
-                }
-                self.phase = Phase::Suspected(link.clone(), os::now(), Some(error));
-                return Ok(Polled::Nothing);
+                self.phase = Phase::Faulted(loans.clone(), Fault(error, os::now()));
+                return Polled::Nothing;
             }
         };
         stats.regions_mapped += 1;
         stats.latency = os::now() - published;
 
-        let mapping = Mapping::new(self.regions, size, import, link.clone());
-        let held = link.held.fetch_add(1, Ordering::Relaxed);
-        let crowds_window = window::is_crowded(held, options.window, None);
-        Ok(Polled::Item(Item::Frame(Frame::new(
-            Loan { mapping, sequence, latency: Some(stats.latency) },
-            Details { format, layout, timing, published, metas, missed, crowds_window },
-        ))))
+        let origin = Some((self.regions, loans.clone() as _));
+        let mapping = Mapping::new(memory, self.context.clone(), size, origin);
+        // All of the sink's subscribers see the same process and the same time for a frame.
+        let number = timing.origin.map_or(sequence, crate::protocol::convert::nanoseconds);
+        let id = crate::FrameId { stream: self.pid.unwrap_or(0).into(), number };
+        let (identity, received) = (crate::Identity::original(id, &format), published);
+        let slot = Some(self.window.take_slot(&format, None));
+        let details = Details {
+            format,
+            layout,
+            timing,
+            published,
+            metas,
+            missed,
+            identity,
+            received,
+            events: None,
+        };
+        Polled::Item(Item::Frame(Frame::new(
+            Loan::new(mapping, sequence, stats.latency),
+            details,
+            slot,
+        )))
     }
 
     /// The sink names no GPU, so its first frame is tried on each.
@@ -211,33 +228,25 @@ impl Session {
         handle: Handle,
         size: usize,
         options: &SubscriberOptions,
-    ) -> Result<Import> {
+    ) -> Result<Arc<Memory>> {
         let descriptor = self.descriptors.pop_front();
-        require!(
-            descriptor.is_some() || matches!(handle, Handle::Legacy(_)),
-            "its frame came without a descriptor"
-        );
+        let is_complete = descriptor.is_some() || matches!(handle, Handle::Legacy(_));
+        require!(is_complete, "its frame came without a descriptor");
         let name = (self.socket_file.unwrap_or(0), self.pid.unwrap_or(0).into());
-        let open = |context: Context| {
-            let gpu = context.device().uuid();
-            let ticket = match (handle, &descriptor) {
-                (Handle::Legacy(handle), _) => Ticket::Legacy { gpu, handle, name },
-                (Handle::Mmap(_), descriptor) => {
-                    let copy = descriptor.as_ref().expect("checked above").try_clone();
-                    Ticket::Mmap(gpu, copy.map_err(Error::os("receive a descriptor"))?)
-                }
-            };
-            Import::new(ticket, size, |_| Ok(context))
+        let open = |context: &Context| match (handle, &descriptor) {
+            (Handle::Legacy(handle), _) => Import::Legacy(context, handle, name).map(size),
+            (Handle::Mmap(_), Some(descriptor)) => Import::Mmap(context, descriptor).map(size),
+            (Handle::Mmap(_), None) => unreachable!("this was checked above"),
         };
         if let Some(context) = &self.context {
-            return open(context.clone());
+            return open(context);
         }
         let mut first_error = None;
         for device in Device::all()? {
-            match options.context_for(device.uuid()).and_then(open) {
-                Ok(import) => {
-                    self.context.clone_from(&import.context);
-                    return Ok(import);
+            match options.context_for(device.uuid()).and_then(|it| Ok((open(&it)?, it))) {
+                Ok((memory, context)) => {
+                    self.context = Some(context);
+                    return Ok(memory);
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
             }

@@ -15,7 +15,8 @@ pub fn run(directory: &Path, memory: MemoryKind, restarts: u64, seed: u64) -> Re
     // More run side by side on a GPU, where a process takes long to start.
     let count = if memory.is_on_gpu() { 4 } else { 2 };
     let restarts = restarts.next_multiple_of(count);
-    let checked = std::thread::scope(|scope| {
+    let mut counts = Counts::default();
+    std::thread::scope(|scope| {
         let start = |index| {
             let (path, random) = (directory.join(format!("chaos{index}")), Random(random.number()));
             scope.spawn(move || {
@@ -24,9 +25,13 @@ pub fn run(directory: &Path, memory: MemoryKind, restarts: u64, seed: u64) -> Re
             })
         };
         let streams: Vec<_> = (0..count).map(start).collect();
-        streams.into_iter().map(|it| it.join().expect("no panic")).sum::<Result<u64>>()
+        streams.into_iter().try_for_each(|it| it.join().expect("no panic").map(|it| counts += it))
     })?;
+    let Counts([checked, gated, incomplete]) = counts;
     println!("{restarts} kills and stops: at least {checked} frames checked, and none wrong");
+    println!(
+        "{gated} of them were waited for on the GPU, and {incomplete} announced as incomplete"
+    );
     Ok(())
 }
 
@@ -46,16 +51,20 @@ impl Cast {
         let (memory, format) = (self.memory, self.pick(&["NV12", "large", "tensor", "small"]));
         let setup =
             format!("bind memory={memory} epoch={epoch} delivery={delivery} format={format}");
-        let task = format!("stream pause-us=2000 delay-ms={}", self.pick(&[0, 1]));
+        let task = format!("stream pause-us=2000 delay-ms={}", self.pick(&[0, 1, 5]));
         Worker::start(&self.address, &setup, task)
     }
 
     fn consumer(&mut self) -> Result<Consumer> {
         let (window, delivery) = (self.pick(&[2, 4, 16]), self.pick(&["latest", "lossless"]));
         let (keep, pause) = (self.random.below(window), self.pick(&[0, 0, 5000]));
-        let setup = format!("subscribe window={window} delivery={delivery}");
+        let wait_on = self.pick(&["cpu", "gpu"]);
+        let setup = format!("subscribe window={window} delivery={delivery} wait-on={wait_on}");
         let task = format!("follow count={keep} pause-us={pause}");
-        Ok(Consumer { worker: Worker::start(&self.address, &setup, task)?, received: 0 })
+        Ok(Consumer {
+            worker: Worker::start(&self.address, &setup, task)?,
+            counts: Counts::default(),
+        })
     }
 
     fn pause(&mut self) {
@@ -63,9 +72,19 @@ impl Cast {
     }
 }
 
+/// The frames that are known to have been checked, gated, and announced as incomplete.
+#[derive(Clone, Copy, Default)]
+struct Counts([u64; 3]);
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|index| self.0[index] + other.0[index]);
+    }
+}
+
 struct Consumer {
     worker: Worker,
-    received: u64,
+    counts: Counts,
 }
 
 impl Consumer {
@@ -74,8 +93,9 @@ impl Consumer {
         let (start, before) = (Instant::now(), self.worker.ask("received")?.number("received")?);
         loop {
             let got = self.worker.ask("received")?;
-            self.received = got.number("received")?;
-            if self.received > before && got.number("epoch")? == epoch {
+            let received = got.number("received")?;
+            self.counts = Counts([received, got.number("gated")?, got.number("incomplete")?]);
+            if received > before && got.number("epoch")? == epoch {
                 return Ok(());
             }
             ensure!(start.elapsed() < LIMIT, "a subscriber is stuck in epoch {epoch}: {got:?}");
@@ -90,8 +110,8 @@ struct Stream {
     delivery: &'static str,
     producer: Worker,
     consumers: Vec<Consumer>,
-    /// Frames that past consumers are known to have checked.
-    checked: u64,
+    /// Those of past consumers.
+    counts: Counts,
 }
 
 impl Stream {
@@ -99,21 +119,20 @@ impl Stream {
         let (epoch, delivery) = (1, "latest");
         let consumers = (0..CONSUMERS).map(|_| cast.consumer()).collect::<Result<_>>()?;
         let producer = cast.producer(epoch, delivery)?;
-        Ok(Self { cast, epoch, delivery, producer, consumers, checked: 0 })
+        Ok(Self { cast, epoch, delivery, producer, consumers, counts: Counts::default() })
     }
 
-    /// Gives how many frames were checked.
-    fn disturb(mut self, restarts: u64) -> Result<u64> {
+    fn disturb(mut self, restarts: u64) -> Result<Counts> {
         for step in 0..restarts {
             self = self.step().map_err(|error| format!("at restart {step}: {error}"))?;
         }
         self.await_progress()?;
         self.producer.peer.exit()?;
         for consumer in self.consumers {
-            self.checked += consumer.received;
+            self.counts += consumer.counts;
             consumer.worker.peer.exit()?;
         }
-        Ok(self.checked)
+        Ok(self.counts)
     }
 
     fn step(mut self) -> Result<Self> {
@@ -134,7 +153,7 @@ impl Stream {
             self.producer = self.cast.producer(self.epoch, self.delivery)?;
         } else {
             let consumer = self.consumers.swap_remove(self.cast.random.below(CONSUMERS) as usize);
-            self.checked += consumer.received;
+            self.counts += consumer.counts;
             end(consumer.worker)?;
             self.consumers.push(self.cast.consumer()?);
         }

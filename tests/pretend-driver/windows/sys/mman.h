@@ -1,0 +1,1 @@
+/* MinGW has no such header. posix.h has what the pretend driver takes from it. */
