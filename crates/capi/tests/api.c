@@ -179,7 +179,7 @@ static void waits_end_by_time_out_or_interruption_or_any_of_several_streams(void
     INVALID(cudaipc_subscriber_next_of(both, 2, 0, &index, &frame), "list it once");
 }
 
-static void a_loan_on_the_pretend_device_is_written_on_a_stream_and_sent_on(void) {
+static void a_loan_on_the_device_is_written_on_a_stream_and_sent_on(void) {
     open_gpu();
     open_both();
     OK(cudaipc_publisher_loan(publisher, &gray, CUDAIPC_LOCATION_GPU, &loan));
@@ -207,6 +207,6 @@ int main(int argc, char **argv) {
     CASE(bad_arguments_give_a_status_and_a_reason);
     CASE(structs_of_older_and_newer_versions_work);
     CASE(waits_end_by_time_out_or_interruption_or_any_of_several_streams);
-    CASE(a_loan_on_the_pretend_device_is_written_on_a_stream_and_sent_on);
+    CASE(a_loan_on_the_device_is_written_on_a_stream_and_sent_on);
     CHECK(!"a known case");
 }

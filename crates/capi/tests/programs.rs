@@ -67,15 +67,23 @@ fn printed(output: Output) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn program(name: &str) -> Command {
+/// Gives the command for a program's name, and thereby chooses its driver.
+type Launcher = fn(&str) -> Command;
+
+fn program_in(folder: &Path, name: &str, driver_path: &str) -> Command {
     let mut command = Command::new("timeout");
-    command.arg("60").arg(BUILT.join(name)).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command.env("LD_LIBRARY_PATH", format!("{0}:{0}/pretend", BUILT.display()));
+    command.arg("60").arg(folder.join(name)).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.env("LD_LIBRARY_PATH", format!("{}:{driver_path}", folder.display()));
     command
 }
 
+/// A program on the pretend driver.
+fn program(name: &str) -> Command {
+    program_in(&BUILT, name, &format!("{}/pretend", BUILT.display()))
+}
+
 /// What a consumer prints of the example publisher's stream.
-fn consumed(consumer: &str, mode: &[&str]) -> String {
+fn consumed(program: Launcher, consumer: &str, mode: &[&str]) -> String {
     let directory = TempDir::new().unwrap();
     let address = directory.path().join("cam0");
     let publisher = program("publisher").arg(&address).args(mode).spawn().unwrap();
@@ -91,23 +99,31 @@ fn lines(line: impl Fn(usize) -> String) -> String {
 #[test]
 fn the_c_subscriber_gets_every_frame_and_meta_of_the_c_publisher() {
     let line = |n| format!("frame {n}: GRAY8 640x480, first byte {n}, square at x={}", 4 * n);
-    assert_eq!(consumed("subscriber", &[]), lines(line));
+    assert_eq!(consumed(program, "subscriber", &[]), lines(line));
 }
 
-#[test]
-fn the_cpp_consumer_reads_host_memory_and_each_kind_of_the_pretend_driver() {
+fn check_the_cpp_consumer(program: Launcher) {
     for (mode, place) in [("host", "host"), ("mmap", "GPU"), ("legacy", "GPU"), ("pinned", "GPU")] {
         // The middle row has 64 pixels of 255, and 576 of the frame's number.
         let line = |n| format!("frame {n} on the {place}: middle row sums to {}", 16320 + 576 * n);
-        assert_eq!(consumed("consumer", &[mode]), lines(line), "{mode}");
+        assert_eq!(consumed(program, "consumer", &[mode]), lines(line), "{mode}");
     }
 }
 
 #[test]
-fn the_model_input_example_maps_a_box_back_from_each_frame() {
-    let printed = consumed("model_input", &["mmap"]);
+fn the_cpp_consumer_reads_host_memory_and_each_kind_of_the_pretend_driver() {
+    check_the_cpp_consumer(program);
+}
+
+fn check_the_model_input_example(program: Launcher) {
+    let printed = consumed(program, "model_input", &["mmap"]);
     let line = |n| format!("camera 0, frame {n}: row 0 of 1x3x320x320 shows (0, 0) to (640, 480)");
     assert_eq!(printed, lines(line));
+}
+
+#[test]
+fn the_model_input_example_maps_a_box_back_from_each_frame() {
+    check_the_model_input_example(program);
 }
 
 #[test]
@@ -151,8 +167,9 @@ fn every_snippet_of_the_docs_is_run() {
 }
 
 macro_rules! cases {
-    ($program:ident: $($name:ident)+) => {$(
+    ($program:ident: $($(#[$attribute:meta])* $name:ident)+) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             let (directory, mut case) = (TempDir::new().unwrap(), program(stringify!($program)));
             case.current_dir(&directory);
@@ -168,7 +185,7 @@ cases! {
     bad_arguments_give_a_status_and_a_reason
     structs_of_older_and_newer_versions_work
     waits_end_by_time_out_or_interruption_or_any_of_several_streams
-    a_loan_on_the_pretend_device_is_written_on_a_stream_and_sent_on
+    a_loan_on_the_device_is_written_on_a_stream_and_sent_on
 }
 
 cases! {
@@ -269,4 +286,62 @@ cases! {
     frames_are_copied_into_the_callers_context_on_another_gpu
     a_conversion_runs_on_the_frames_gpu_and_its_result_is_copied
     a_device_that_cannot_be_used_is_named
+}
+
+/// The programs that need none of the pretend driver's knobs, again on the machine's own driver.
+mod gpu {
+    use super::*;
+
+    /// The GPU pack brings the programs with it, and names their folder.
+    fn program(name: &str) -> Command {
+        let packed = env::var_os("CUDAIPC_TEST_C_PROGRAMS");
+        let folder = packed.map_or_else(|| BUILT.clone(), PathBuf::from);
+        program_in(&folder, name, &env::var("LD_LIBRARY_PATH").unwrap_or_default())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn the_cpp_consumer_reads_each_kind_of_memory() {
+        check_the_cpp_consumer(program);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn the_model_input_example_maps_a_box_back_from_each_frame() {
+        check_the_model_input_example(program);
+    }
+
+    macro_rules! gpu_cases {
+        ($program:ident: $($name:ident)+) => {
+            cases! { $program: $(#[ignore = "needs a GPU"] $name)+ }
+        };
+    }
+
+    gpu_cases! {
+        api:
+        a_loan_on_the_device_is_written_on_a_stream_and_sent_on
+    }
+
+    gpu_cases! {
+        streams:
+        a_publisher_runs_at_most_sixteen_frames_ahead_of_its_gpu
+        a_loan_that_fails_to_publish_is_not_lent_again_while_it_is_written
+        with_wait_on_gpu_a_frame_comes_before_its_write_and_an_interruption_gives_that_up
+    }
+
+    gpu_cases! {
+        convert:
+        host_frames_are_uploaded_to_the_callers_context_and_counted
+    }
+
+    gpu_cases! {
+        filters:
+        a_gpu_frame_is_sent_on_behind_the_callers_stream
+        gpu_memory_that_is_given_back_after_the_context_waits_for_any_stream
+    }
+
+    gpu_cases! {
+        classes:
+        a_gpu_frame_that_goes_out_of_scope_waits_for_every_stream
+    }
 }
