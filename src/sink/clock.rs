@@ -12,7 +12,9 @@ use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 
+use super::CudaIpcSink;
 use super::waits::is_paused;
+use crate::enums::Media;
 use crate::pipeline;
 use crate::source::timeline::{MOST_LATENESS, read_clocks};
 
@@ -29,8 +31,10 @@ pub struct Clock {
 #[derive(Default)]
 struct Delays {
     lateness: Lateness,
-    /// By how much origins are moved, since the stream has fallen behind the clock for good.
+    /// By how much the stream has fallen behind the clock, with no sign of catching up.
     slip: Duration,
+    /// What [`must_stay_in_step`] said when the stream fell behind.
+    stays_in_step: Option<bool>,
     /// A stream that was late from its start has nothing to catch up with.
     was_on_time: bool,
     /// Since when each frame has been later than the slip allows.
@@ -48,7 +52,8 @@ impl Clock {
     ) -> Timing {
         let (now, latency) = (cudaipc::now(), configured_latency(sink));
         let due = if is_media { buffer.dts_or_pts() } else { buffer.pts() };
-        let origin = due.and_then(|due| self.origin(sink, due));
+        let (origin, added) = due.and_then(|due| self.place(sink, due)).unzip();
+        let latency = latency + added.unwrap_or_default();
         let late = now.saturating_sub(origin.unwrap_or(now) + latency);
         let most = MOST_LATENESS
             + if sink.is_sync() { Duration::ZERO } else { self.upstream(sink).unwrap_or_default() };
@@ -66,14 +71,25 @@ impl Clock {
         }
     }
 
-    /// The moment that a timestamp stands for. That is its running time, as long as the stream keeps
-    /// to the clock or catches up with it. Otherwise it is the nearest moment at which such a stream
-    /// could be.
+    /// The moment that a timestamp stands for.
     pub fn origin(&self, sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
+        self.place(sink, timestamp).map(|(origin, _)| origin)
+    }
+
+    /// The origin of a timestamp, and what must be added to the latency for it.
+    ///
+    /// The origin is the timestamp's running time, as long as the stream keeps to the clock or catches
+    /// up with it. Otherwise the slip moves the origin, unless that would put the stream out of step
+    /// with another. Then the slip is added to the latency.
+    fn place(
+        &self,
+        sink: &gst_base::BaseSink,
+        timestamp: ClockTime,
+    ) -> Option<(Duration, Duration)> {
         let latency =
             if sink.is_sync() { Some(configured_latency(sink)) } else { self.upstream(sink) };
         let (age, now) = age(sink, timestamp)?;
-        let Some(latency) = latency else { return Some(now) };
+        let Some(latency) = latency else { return Some((now, Duration::ZERO)) };
         let delays = &mut *self.delays.lock().unwrap();
         let excess = age.saturating_sub(latency + MOST_LATENESS);
         if excess <= delays.slip {
@@ -83,7 +99,14 @@ impl Clock {
             delays.slip = excess;
         }
         delays.was_on_time |= excess.is_zero();
-        Some(now.saturating_sub(age - delays.slip))
+        delays.stays_in_step = (!delays.slip.is_zero()).then(|| {
+            let ask = || self.upstream(sink).is_some() && must_stay_in_step(sink);
+            delays.stays_in_step.unwrap_or_else(ask)
+        });
+        Some(match delays.stays_in_step {
+            Some(true) => (now.saturating_sub(age), Lateness::in_whole_steps(delays.slip)),
+            _ => (now.saturating_sub(age - delays.slip), Duration::ZERO),
+        })
     }
 
     pub fn note_latency_event(&self) {
@@ -97,6 +120,17 @@ impl Clock {
             *self.upstream.lock().unwrap().insert(latency)
         })
     }
+}
+
+/// Whether the pipeline publishes another stream, and one of the two may be sound or encoded video.
+/// Unrelated cameras do better with origins that move, since a consumer that joins several would
+/// have to keep the frames of all for as long as the latest lags.
+fn must_stay_in_step(sink: &gst_base::BaseSink) -> bool {
+    let takes_any = |sink: &gst::Element| sink.property::<Media>("media") == Media::Any;
+    let sink = sink.upcast_ref();
+    pipeline::has_other(sink, |other| {
+        other.is::<CudaIpcSink>() && (takes_any(sink) || takes_any(other))
+    })
 }
 
 fn configured_latency(sink: &gst_base::BaseSink) -> Duration {
