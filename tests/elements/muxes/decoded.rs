@@ -14,16 +14,14 @@ fn cameras() -> [String; 2] {
     [decoder, small]
 }
 
-/// Checks that each of the site's outputs has the pictures of its camera.
-fn assert_outputs(site: &Site) {
+/// Checks that each of the site's outputs has the pictures that its camera gives after `rest`.
+fn assert_outputs(site: &Site, rest: &str) {
     let consumers = [0, 1].map(|camera| {
         let source = format!("rscudaipcsrc address={} is-live=false", site.address(camera));
         std::thread::spawn(move || Local::play(&format!("{source} ! video/x-raw ! {OUT}")).hashes())
     });
     for (consumer, camera) in consumers.into_iter().zip(cameras()) {
-        assert!(
-            consumer.join().unwrap() == hashes_in_one_process(&format!("{camera} ! {DOWNLOAD}"))
-        );
+        assert_eq!(consumer.join().unwrap(), hashes_in_one_process(&format!("{camera} ! {rest}")));
     }
 }
 
@@ -49,7 +47,7 @@ fn batches_of_decoded_frames_leave_as_streams() {
     let (site, [a, b]) = (Site::new(), cameras());
     let sink = sink(&format!("{}%u", site.out));
     let _producer = Local::play(&format!("{MUX} ! {sink} {a} ! mux.sink_3 {b} ! mux.sink_5"));
-    assert_outputs(&site);
+    assert_outputs(&site, DOWNLOAD);
 }
 
 #[test]
@@ -60,7 +58,7 @@ fn shared_frames_pass_the_mux_and_leave_as_streams() {
         let (_cameras, sources) = sources(&site, properties);
         let _analytics =
             Local::play(&format!("{MUX} ! {} {sources}", sink(&format!("{}%u", site.out))));
-        assert_outputs(&site);
+        assert_outputs(&site, DOWNLOAD);
     }
 }
 
@@ -75,7 +73,10 @@ fn shared_frames_pass_the_mux_the_demuxer_and_the_converter() {
         branch(0),
         branch(1)
     ));
-    assert_outputs(&site);
+    // The demuxer's caps lack the colorimetry, so the converter changes a small picture to BT.601.
+    let pair =
+        "mux.sink_0 nvstreammux name=mux batch-size=1 ! nvstreamdemux name=demux demux.src_0";
+    assert_outputs(&site, &format!("{pair} ! queue ! {DOWNLOAD}"));
 }
 
 #[test]
