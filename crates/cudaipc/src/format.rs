@@ -253,7 +253,8 @@ impl fmt::Display for Format {
             (_, Some(media)) => f.write_str(&printable(media.caps())),
             (Content::Video(video), _) => f.write_str(&printable(&video.caps)),
             (Content::Tensor(Tensor { data_type, shape }), _) => {
-                write!(f, "a {data_type} tensor of shape {shape:?}")
+                let article = if data_type.to_string().starts_with("int") { "an" } else { "a" };
+                write!(f, "{article} {data_type} tensor of shape {shape:?}")
             }
         }
     }

@@ -143,8 +143,8 @@ fn what_cannot_be_shown_says_why() {
     assert!(ended(here().env("PATH", stage.path("")), 6).1.contains("gstreamer1.0-tools"));
     let (_, stderr) = ended(here().args(["--sink", "nosuchsink"]), 1);
     assert!(stderr.contains("no element \"nosuchsink\""), "{stderr}");
-    stage.publish(Format::tensor(DataType { code: 1, bits: 8 }, vec![3]).unwrap(), &[0; 3]);
-    assert!(ended(&mut here(), 6).1.contains("cannot show a uint8 tensor"));
+    stage.publish(Format::tensor(DataType { code: 0, bits: 8 }, vec![3]).unwrap(), &[0; 3]);
+    assert!(ended(&mut here(), 6).1.contains("cannot show an int8 tensor"));
 }
 
 #[test]
