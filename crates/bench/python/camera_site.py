@@ -22,6 +22,8 @@ from typing import Any
 from decoders import FPS, Decoders
 
 CONSUMERS, MOST_DROPPED, PATIENCE = 3, 0.01, 180
+# In seconds. Hundreds of subscribers take two to start, and pools free their surplus two later.
+WARM_UP = 4.5
 SHARED, SHARED_PYTORCH, OWN = WAYS = (
     "cudaipc, converter",
     "cudaipc, tuned PyTorch",
@@ -112,7 +114,7 @@ def trial(
     for consumer in consumers:
         directory = (consumer if way == OWN else decoders[0]).directory
         call([consumer], "analyse", [f"{directory}/{n}" for n in range(cameras)], way == SHARED)
-    time.sleep(1.5)
+    time.sleep(WARM_UP)
     everyone = consumers if way == OWN else consumers + decoders
     start, cpu_before = time.monotonic_ns(), call(everyone, "cpu_time")
     time.sleep(seconds)
