@@ -12,18 +12,20 @@ use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 
-use super::CudaIpcSink;
+use super::in_step::InStep;
 use super::waits::is_paused;
-use crate::enums::Media;
 use crate::pipeline;
 use crate::source::timeline::{MOST_LATENESS, read_clocks};
 
 /// How long a stream may be later than [`MOST_LATENESS`] before it is taken not to be catching up.
 const CATCHING_UP: Duration = Duration::from_secs(1);
+/// A lag is reported in whole steps, since each change makes consumers configure their latency again.
+const LAG_STEP: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Clock {
     delays: Mutex<Delays>,
+    pub in_step: InStep,
     /// What [`live_latency`] said, until the pipeline's latency is next configured.
     upstream: Mutex<Option<Option<Duration>>>,
 }
@@ -33,8 +35,6 @@ struct Delays {
     lateness: Lateness,
     /// By how much the stream has fallen behind the clock, with no sign of catching up.
     slip: Duration,
-    /// What [`must_stay_in_step`] said when the stream fell behind.
-    stays_in_step: Option<bool>,
     /// A stream that was late from its start has nothing to catch up with.
     was_on_time: bool,
     /// Since when each frame has been later than the slip allows.
@@ -52,10 +52,13 @@ impl Clock {
     ) -> Timing {
         let (now, latency) = (cudaipc::now(), configured_latency(sink));
         let due = if is_media { buffer.dts_or_pts() } else { buffer.pts() };
-        let (origin, added) = due.and_then(|due| self.place(sink, due)).unzip();
-        let latency = latency + added.unwrap_or_default();
+        let (origin, lag) = due.and_then(|due| self.origin_and_lag(sink, due)).unzip();
+        let lag = lag.unwrap_or_default();
+        let whole_steps = LAG_STEP * lag.div_duration_f32(LAG_STEP) as u32;
+        let latency = latency + whole_steps;
         let late = now.saturating_sub(origin.unwrap_or(now) + latency);
         let most = MOST_LATENESS
+            + lag.saturating_sub(whole_steps)
             + if sink.is_sync() { Duration::ZERO } else { self.upstream(sink).unwrap_or_default() };
         let reordering = buffer.pts().zip(due).map(|(pts, due)| pts.saturating_sub(due));
         let offset = |offset| (offset != gst::ffi::GST_BUFFER_OFFSET_NONE).then_some(offset);
@@ -71,25 +74,29 @@ impl Clock {
         }
     }
 
-    /// The moment that a timestamp stands for.
+    /// The moment that a timestamp stands for. That is its running time, as long as the stream keeps
+    /// to the clock or catches up with it. Otherwise it is the nearest moment at which such a stream
+    /// could be, unless that would put it [out of step](InStep).
     pub fn origin(&self, sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<Duration> {
-        self.place(sink, timestamp).map(|(origin, _)| origin)
+        self.origin_and_lag(sink, timestamp).map(|(origin, _)| origin)
     }
 
-    /// The origin of a timestamp, and what must be added to the latency for it.
-    ///
-    /// The origin is the timestamp's running time, as long as the stream keeps to the clock or catches
-    /// up with it. Otherwise the slip moves the origin, unless that would put the stream out of step
-    /// with another. Then the slip is added to the latency.
-    fn place(
+    fn origin_and_lag(
         &self,
         sink: &gst_base::BaseSink,
         timestamp: ClockTime,
     ) -> Option<(Duration, Duration)> {
         let latency =
             if sink.is_sync() { Some(configured_latency(sink)) } else { self.upstream(sink) };
-        let (age, now) = age(sink, timestamp)?;
+        let (age, now) = age(sink, timestamp).filter(|_| !is_paused(sink))?;
         let Some(latency) = latency else { return Some((now, Duration::ZERO)) };
+        let slip = self.slip(age, latency, now);
+        let lag = self.in_step.lag(sink, slip, || self.upstream(sink).is_some());
+        Some((now.saturating_sub(age - slip + lag), lag))
+    }
+
+    /// Notes a timestamp of that `age`, and gives the stream's slip.
+    fn slip(&self, age: Duration, latency: Duration, now: Duration) -> Duration {
         let delays = &mut *self.delays.lock().unwrap();
         let excess = age.saturating_sub(latency + MOST_LATENESS);
         if excess <= delays.slip {
@@ -99,14 +106,18 @@ impl Clock {
             delays.slip = excess;
         }
         delays.was_on_time |= excess.is_zero();
-        delays.stays_in_step = (!delays.slip.is_zero()).then(|| {
-            let ask = || self.upstream(sink).is_some() && must_stay_in_step(sink);
-            delays.stays_in_step.unwrap_or_else(ask)
-        });
-        Some(match delays.stays_in_step {
-            Some(true) => (now.saturating_sub(age), Lateness::in_whole_steps(delays.slip)),
-            _ => (now.saturating_sub(age - delays.slip), Duration::ZERO),
-        })
+        delays.slip
+    }
+
+    /// The sinks of a live pipeline stay paused until all have prerolled, while its clock runs. A
+    /// stream that has arrived on time is not late from its start, however long that takes.
+    pub fn note_preroll(&self, sink: &gst_base::BaseSink, buffer: &gst::BufferRef) {
+        if let Some((age, now)) = buffer.dts_or_pts().and_then(|due| age(sink, due))
+            && let Some(latency) = live_latency(sink)
+            && age <= latency + MOST_LATENESS
+        {
+            self.in_step.note(self.slip(age, latency, now));
+        }
     }
 
     pub fn note_latency_event(&self) {
@@ -120,17 +131,6 @@ impl Clock {
             *self.upstream.lock().unwrap().insert(latency)
         })
     }
-}
-
-/// Whether the pipeline publishes another stream, and one of the two may be sound or encoded video.
-/// Unrelated cameras do better with origins that move, since a consumer that joins several would
-/// have to keep the frames of all for as long as the latest lags.
-fn must_stay_in_step(sink: &gst_base::BaseSink) -> bool {
-    let takes_any = |sink: &gst::Element| sink.property::<Media>("media") == Media::Any;
-    let sink = sink.upcast_ref();
-    pipeline::has_other(sink, |other| {
-        other.is::<CudaIpcSink>() && (takes_any(sink) || takes_any(other))
-    })
 }
 
 fn configured_latency(sink: &gst_base::BaseSink) -> Duration {
@@ -147,7 +147,7 @@ fn live_latency(sink: &gst_base::BaseSink) -> Option<Duration> {
 fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<(Duration, Duration)> {
     let due = sink.segment().downcast_ref::<ClockTime>()?.to_running_time_full(timestamp)?;
     let due = i64::try_from(due).ok()?.saturating_add(sink.ts_offset());
-    let (running, now) = read_clocks(sink.upcast_ref()).filter(|_| !is_paused(sink))?;
+    let (running, now) = read_clocks(sink.upcast_ref())?;
     Some((
         Duration::from_nanos(running.nseconds().saturating_add_signed(due.saturating_neg())),
         now,
@@ -159,6 +159,7 @@ fn age(sink: &gst_base::BaseSink, timestamp: ClockTime) -> Option<(Duration, Dur
 /// they have kept to the clock meanwhile.
 pub fn make_up_for_wait(sink: &gst_base::BaseSink, first: &gst::BufferRef) {
     if live_latency(sink).is_none()
+        && !is_paused(sink)
         && pipeline::is_only(sink.upcast_ref(), gst::ElementFlags::SINK)
         && let Some((age, _)) = first.pts().and_then(|pts| age(sink, pts))
     {

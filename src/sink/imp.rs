@@ -75,7 +75,7 @@ impl CudaIpcSink {
     }
 
     /// The run, or one for each source of the batches.
-    fn runs(&self) -> Vec<Arc<Run>> {
+    pub(super) fn runs(&self) -> Vec<Arc<Run>> {
         self.batch().map_or_else(|| Vec::from_iter(self.run()), |batch| batch.runs())
     }
 
@@ -337,7 +337,10 @@ impl BaseSinkImpl for CudaIpcSink {
 
     fn prepare(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         if is_paused(self.obj().upcast_ref()) && self.batch().is_none() {
-            self.with_run(|run| run.preroll(self.obj().upcast_ref(), buffer))?;
+            self.with_run(|run| {
+                run.clock.note_preroll(self.obj().upcast_ref(), buffer);
+                run.preroll(self.obj().upcast_ref(), buffer)
+            })?;
         }
         Ok(gst::FlowSuccess::Ok)
     }

@@ -15,6 +15,7 @@ mod batch;
 mod clock;
 mod failure;
 mod imp;
+mod in_step;
 mod intake;
 mod media;
 mod negotiation;

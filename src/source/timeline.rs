@@ -7,6 +7,9 @@
 //! how long after their origins the frames are sent. Every other time that comes with the frame
 //! keeps its distance from the timestamp, divided by the publisher's playback rate.
 //!
+//! The origins of a stream that stays over 500 ms late follow the moment of sending. `sink::in_step`
+//! keeps such a stream in step with its sound.
+//!
 //! Timestamps never go back. If a publisher's first frame is from before running time zero, or from
 //! before the last frame, the running time jumps ahead to make room. Beside other sources it must
 //! not, and such frames are dropped, or under lossless delivery stamped at half their spacing.

@@ -109,44 +109,6 @@ fn capture_times_survive_an_uneven_filter_and_the_latency_covers_it() {
     }
 }
 
-/// A camera whose first frame is held up for a second, as by a decoder that starts on a busy GPU.
-/// Gives how long before its sending that frame is stamped, and the latency that goes with it.
-fn age_and_latency_after_a_stall(sink: &str, beside: &str) -> (Duration, Duration) {
-    let socket = Socket::new();
-    let consumer = Memory::Host.consume(&socket, "");
-    let camera = Memory::Host.camera("is-live=true num-buffers=1");
-    let producer =
-        Local::new(&format!("{camera} ! queue ! {} {sink} {beside}", socket.lossless_sink()));
-    let released = producer.watch("sink", |_, info| {
-        info.buffer()?;
-        std::thread::sleep(50 * STEP);
-        Some(cudaipc::now())
-    });
-    let _producer = producer.started();
-    let stamped = pts(&consumer) + consumer.pipeline.base_time().unwrap().into();
-    (released.lock().unwrap()[0].saturating_sub(stamped), latency(&consumer))
-}
-
-#[test]
-fn a_camera_that_falls_behind_its_sound_keeps_its_capture_times_and_the_latency_grows() {
-    let sound = Socket::new();
-    let sound = format!("audiotestsrc is-live=true ! rscudaipcsink address={sound} media=any");
-    for sink in ["sync=false async=false", "sync=true async=false"] {
-        let (age, latency) = age_and_latency_after_a_stall(sink, &sound);
-        assert!(age >= 49 * STEP && latency >= 48 * STEP, "{sink}: {age:?} {latency:?}");
-    }
-}
-
-#[test]
-fn a_camera_that_falls_behind_with_nothing_to_stay_in_step_with_is_stamped_later() {
-    let other = Socket::new();
-    let other = format!("videotestsrc is-live=true ! rscudaipcsink address={other}");
-    for beside in ["", &other] {
-        let (age, latency) = age_and_latency_after_a_stall("async=false", beside);
-        assert!(age < 30 * STEP && latency < 30 * STEP, "{beside}: {age:?} {latency:?}");
-    }
-}
-
 #[test]
 fn every_time_is_on_the_consumers_timeline_at_any_rate() {
     for rate in [2.0, 0.5] {

@@ -12,6 +12,7 @@ mod gpu_decoder;
 mod gpu_deepstream;
 mod gpu_fences;
 mod gpu_names;
+mod in_step;
 mod interface;
 mod isolation;
 mod jetson;

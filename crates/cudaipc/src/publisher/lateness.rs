@@ -21,13 +21,8 @@ impl Lateness {
         if now.saturating_sub(self.period_start) > Self::PERIOD {
             (self.peaks, self.period_start) = ([self.peaks[1], Duration::ZERO], now);
         }
-        self.peaks[1] = self.peaks[1].max(Self::in_whole_steps(late));
-        self.peaks[0].max(self.peaks[1])
-    }
-
-    /// Rounds a delay to the nearest latency that may be reported.
-    pub fn in_whole_steps(late: Duration) -> Duration {
         let steps = (late.as_millis() as u64 + Self::STEP_MS / 2) / Self::STEP_MS;
-        Duration::from_millis(steps * Self::STEP_MS)
+        self.peaks[1] = self.peaks[1].max(Duration::from_millis(steps * Self::STEP_MS));
+        self.peaks[0].max(self.peaks[1])
     }
 }
