@@ -10,6 +10,7 @@ use cudaipc::Publisher;
 use gst::ElementFlags;
 use gst::prelude::*;
 use gst_base::BaseSink;
+use gst_base::prelude::*;
 
 use super::CAT;
 use crate::bus::Result;
@@ -33,7 +34,15 @@ impl<'a> PrerollLock<'a> {
     pub fn preroll(&self) -> Result<gst::FlowSuccess, gst::FlowError> {
         use gst_base::ffi::gst_base_sink_do_preroll as preroll;
         // SAFETY: we hold the lock, and with no object there is no buffer to show.
-        unsafe { glib::translate::try_from_glib(preroll(self.0.as_ptr(), std::ptr::null_mut())) }
+        let outcome = unsafe {
+            glib::translate::try_from_glib(preroll(self.0.as_ptr(), std::ptr::null_mut()))
+        };
+        if outcome.is_err() && target_state(self.0.upcast_ref()) < gst::State::Paused {
+            // The base class now refuses events, a moment before the stop deactivates its pad.
+            // Upstream would take refused caps for an error, unless the pad is flushing.
+            self.0.sink_pad().set_pad_flags(gst::PadFlags::FLUSHING);
+        }
+        outcome
     }
 
     /// Makes a call to `publisher` that may wait. It waits only while the sink plays. With
